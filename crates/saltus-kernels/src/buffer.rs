@@ -1,0 +1,106 @@
+//! Aligned memory for tensors, arenas and packed weights.
+
+use std::alloc::{self, Layout};
+use std::ops::{Deref, DerefMut};
+use std::ptr::NonNull;
+
+use bytemuck::Pod;
+
+const CACHE_LINE: usize = 64;
+const HUGE_PAGE: usize = 2 << 20;
+
+/// A fixed run of plain elements that starts on a cache line, on huge pages where it is large.
+pub struct Buffer<T: Pod> {
+    allocation: NonNull<u8>,
+    start: NonNull<T>,
+    len: usize,
+}
+
+// SAFETY: the buffer owns its elements, which are plain data.
+unsafe impl<T: Pod> Send for Buffer<T> {}
+// SAFETY: as above.
+unsafe impl<T: Pod> Sync for Buffer<T> {}
+
+impl<T: Pod> Buffer<T> {
+    /// `len` zeros.
+    pub fn zeroed(len: usize) -> Self {
+        Self::try_zeroed(len).expect("out of memory")
+    }
+
+    /// `len` zeros, unless memory runs out.
+    pub fn try_zeroed(len: usize) -> Option<Self> {
+        Self::allocate(len, alloc::alloc_zeroed)
+    }
+
+    /// `len` elements that the caller goes on to fill, unless memory runs out.
+    ///
+    /// # Safety
+    /// No element is read before it is written.
+    pub unsafe fn try_unfilled(len: usize) -> Option<Self> {
+        Self::allocate(len, alloc::alloc)
+    }
+
+    // Aligning by hand keeps to `malloc` and `calloc`, which are far quicker than their aligned forms.
+    fn request(len: usize) -> Option<Layout> {
+        Layout::from_size_align(len.checked_mul(size_of::<T>())?.checked_add(CACHE_LINE)?, 1).ok()
+    }
+
+    fn allocate(len: usize, allocator: unsafe fn(Layout) -> *mut u8) -> Option<Self> {
+        let request = Self::request(len)?;
+        // SAFETY: the size is not zero.
+        let allocation = NonNull::new(unsafe { allocator(request) })?;
+        if request.size() >= HUGE_PAGE {
+            prefer_huge_pages(allocation, request.size());
+        }
+        // SAFETY: the allocation has a cache line to spare.
+        let start = unsafe { allocation.add(allocation.addr().get().wrapping_neg() % CACHE_LINE) }.cast();
+        Some(Self { allocation, start, len })
+    }
+
+    /// The first element, for owners that hand out parts of the buffer themselves.
+    pub fn start(&self) -> *mut T {
+        self.start.as_ptr()
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn prefer_huge_pages(start: NonNull<u8>, bytes: usize) {
+    let skipped = start.addr().get().wrapping_neg() % HUGE_PAGE;
+    let whole_pages = bytes.saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
+    // SAFETY: the range lies in our allocation, and this advice changes no contents.
+    unsafe { libc::madvise(start.as_ptr().wrapping_add(skipped).cast(), whole_pages, libc::MADV_HUGEPAGE) };
+}
+
+#[cfg(not(target_os = "linux"))]
+fn prefer_huge_pages(_start: NonNull<u8>, _bytes: usize) {}
+
+impl<T: Pod> Deref for Buffer<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        // SAFETY: the buffer owns `len` elements from `start`.
+        unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len) }
+    }
+}
+
+impl<T: Pod> DerefMut for Buffer<T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: the buffer owns `len` elements from `start`.
+        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
+    }
+}
+
+impl<T: Pod> Drop for Buffer<T> {
+    fn drop(&mut self) {
+        if let Some(request) = Self::request(self.len) {
+            // SAFETY: this is the request that the allocation was made with.
+            unsafe { alloc::dealloc(self.allocation.as_ptr(), request) }
+        }
+    }
+}
+
+impl<T: Pod> std::fmt::Debug for Buffer<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Buffer({} elements)", self.len)
+    }
+}

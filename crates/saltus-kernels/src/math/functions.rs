@@ -1,0 +1,205 @@
+//! Elementary functions on vectors, within a few units in the last place and right at NaN and the infinities.
+//!
+//! The polynomials are minimax fits, lowest power first.
+
+use std::f32::consts::{FRAC_1_PI, FRAC_1_SQRT_2, LOG2_E};
+
+use crate::simd::{F32, Simd};
+
+/// Adding this rounds a small float to a whole number, and leaves that plus the exponent's bias in the low bits.
+const ROUNDER: f32 = 12_582_912.0 + 127.0;
+/// ln 2 in two parts, of which the first has so few bits that its product with an exponent is exact.
+const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
+/// (2^f - 1) / f for |f| <= 1/2.
+const EXP2: [f32; 5] = [6.931_47e-1, 2.402_224_7e-1, 5.550_711_2e-2, 9.671_294e-3, 1.326_940_6e-3];
+/// (e^r - 1 - r) / r² for |r| <= ln 2 / 2.
+const EXP: [f32; 5] = [0.5, 1.666_654_3e-1, 4.166_642_2e-2, 8.366_556e-3, 1.393_894_7e-3];
+/// (ln(1 + f) - f) / f² for 1 + f between 1/√2 and √2.
+const LOG: [f32; 8] =
+    [-0.499_999_9, 0.333_339_48, -0.250_017_85, 0.199_621_56, -0.165_700_27, 0.149_167_8, -0.143_099_1, 0.087_405_42];
+/// erf(x) / x - 1 in x², for |x| <= 1.
+const ERF: [f32; 6] = [0.128_379_12, -0.376_123_16, 0.112_800_494, -2.670_628_8e-2, 4.910_299e-3, -5.596_564e-4];
+/// log2 of the normal distribution's tail beyond x, for x >= 0. It keeps falling beyond the fitted range.
+const NORMAL_TAIL: [f32; 9] = [
+    -1.0,
+    -1.151_107_9,
+    -0.459_177_3,
+    -5.260_947e-2,
+    7.250_788_6e-3,
+    -2.955_481_2e-4,
+    -1.152_218_9e-4,
+    2.349_851e-5,
+    -1.441_877_3e-6,
+];
+/// (sin(r) / r - 1) / r² in r², for |r| <= π/2.
+const SIN: [f32; 4] = [-0.166_666_58, 8.333_03e-3, -1.980_684_2e-4, 2.599_466e-6];
+/// π in parts, of which the first two give exact products with the half turns in [`MAX_ANGLE`].
+const PI: [f32; 3] = [201.0 / 64.0, 2029.0 / 2_097_152.0, 1.509_958e-7];
+/// Larger angles need more digits of π than [`PI`] holds.
+const MAX_ANGLE: f32 = 12_000.0;
+
+#[inline(always)]
+fn polynomial<S: Simd, const N: usize>(x: F32<S>, coefficients: [f32; N]) -> F32<S> {
+    let mut sum = x.simd().splat(coefficients[N - 1]);
+    for power in (0..N - 1).rev() {
+        sum = sum.mul_add(x, coefficients[power]);
+    }
+    sum
+}
+
+/// 2^n from `n + ROUNDER`: zero for -127 and infinite for 128.
+#[inline(always)]
+fn power_of_two<S: Simd>(rounded: F32<S>) -> F32<S> {
+    (rounded.to_bits() << 23).bits_as_f32()
+}
+
+/// Two factors of 2^(x · rate), whose exponent must round to between -127 and 128.
+#[inline(always)]
+fn exp2_factors<S: Simd>(x: F32<S>, rate: f32) -> (F32<S>, F32<S>) {
+    let rounded = x.mul_add(rate, ROUNDER);
+    let fraction = x.mul_add(rate, x.simd().splat(ROUNDER) - rounded);
+    (polynomial(fraction, EXP2).mul_add(fraction, 1.0), power_of_two(rounded))
+}
+
+/// Splits e^x into `(1 + excess) · 2^n`, and returns `excess` and `n + ROUNDER`.
+#[inline(always)]
+fn exp_parts<S: Simd>(x: F32<S>) -> (F32<S>, F32<S>) {
+    let rounded = x.mul_add(LOG2_E, ROUNDER);
+    let n = rounded - ROUNDER;
+    let rest = n.mul_add(-LN_2[1], n.mul_add(-LN_2[0], x));
+    (polynomial(rest, EXP).mul_add(rest * rest, rest), rounded)
+}
+
+/// e^x.
+#[inline(always)]
+pub fn exp<S: Simd>(x: F32<S>) -> F32<S> {
+    let (excess, rounded) = exp_parts(x.clamp(-105.0, 89.0));
+    // Scaling in two steps reaches the largest floats and the subnormal ones.
+    let half = (rounded - ROUNDER).mul_add(0.5, ROUNDER);
+    let first = power_of_two(half);
+    excess.mul_add(first, first) * power_of_two(rounded - half + ROUNDER)
+}
+
+/// e^x for `x <= 0` or NaN, as a softmax needs it. Quicker than [`exp`], and zero below about -87.7.
+#[inline(always)]
+pub fn exp_nonpositive<S: Simd>(x: F32<S>) -> F32<S> {
+    let (fraction, scale) = exp2_factors(x.simd().splat(-88.0).max(x), LOG2_E);
+    fraction * scale
+}
+
+/// 2^x for `x <= 0` or NaN. Zero below -126.5.
+#[inline(always)]
+pub fn exp2_nonpositive<S: Simd>(x: F32<S>) -> F32<S> {
+    let (fraction, scale) = exp2_factors(x.simd().splat(-127.0).max(x), 1.0);
+    fraction * scale
+}
+
+/// e^x - 1 for `x <= 88`, accurate near zero.
+#[inline(always)]
+pub fn exp_m1<S: Simd>(x: F32<S>) -> F32<S> {
+    let (excess, rounded) = exp_parts(x.clamp(-30.0, 88.0));
+    let scale = power_of_two(rounded);
+    excess.mul_add(scale, scale - 1.0)
+}
+
+/// The natural logarithm.
+#[inline(always)]
+pub fn ln<S: Simd>(x: F32<S>) -> F32<S> {
+    let subnormal = x.lt(f32::MIN_POSITIVE);
+    let bits = subnormal.select(x * 8_388_608.0, x).to_bits();
+    let exponent = (bits - FRAC_1_SQRT_2.to_bits() as i32) >> 23;
+    let f = (bits - (exponent << 23)).bits_as_f32() - 1.0;
+    let n = exponent.to_f32() - subnormal.select(23.0, 0.0);
+    let logarithm = n.mul_add(LN_2[0], polynomial(f, LOG).mul_add(f * f, n * LN_2[1]) + f);
+    let special = x.eq(0.0).select(f32::NEG_INFINITY, x.lt(0.0).select(f32::NAN, x));
+    (x.gt(0.0) & x.lt(f32::INFINITY)).select(logarithm, special)
+}
+
+/// ln(1 + e^x).
+#[inline(always)]
+pub fn softplus<S: Simd>(x: F32<S>) -> F32<S> {
+    let small = exp_nonpositive(-x.abs());
+    let sum = small + 1.0;
+    // The last term restores what rounding took from the sum.
+    x.simd().zero().max(x) + (ln(sum) + (small - (sum - 1.0)) / sum)
+}
+
+/// `numerator / (1 + e^-x)`.
+#[inline(always)]
+pub fn times_sigmoid<S: Simd>(numerator: F32<S>, x: F32<S>) -> F32<S> {
+    let (fraction, scale) = exp2_factors(x.clamp(-89.0, 80.0), -LOG2_E);
+    numerator / fraction.mul_add(scale, 1.0)
+}
+
+/// The logistic function.
+#[inline(always)]
+pub fn sigmoid<S: Simd>(x: F32<S>) -> F32<S> {
+    times_sigmoid(x.simd().splat(1.0), x)
+}
+
+/// The hyperbolic tangent.
+#[inline(always)]
+pub fn tanh<S: Simd>(x: F32<S>) -> F32<S> {
+    let (excess, rounded) = exp_parts(x.simd().splat(10.0).min(x.abs()) * 2.0);
+    let scale = power_of_two(rounded);
+    let grown = excess.mul_add(scale, scale - 1.0);
+    (grown / (grown + 2.0)).copysign(x)
+}
+
+/// The chance that a standard normal variable exceeds `|x|`, to about 1e-7 absolute.
+#[inline(always)]
+fn normal_tail<S: Simd>(x: F32<S>) -> F32<S> {
+    exp2_nonpositive(polynomial(x.abs(), NORMAL_TAIL))
+}
+
+/// The error function.
+#[inline(always)]
+pub fn erf<S: Simd>(x: F32<S>) -> F32<S> {
+    let near = polynomial(x * x, ERF).mul_add(x, x);
+    let far = normal_tail(x * std::f32::consts::SQRT_2).mul_add(-2.0, 1.0).copysign(x);
+    x.abs().lt(1.0).select(near, far)
+}
+
+/// `x` times the standard normal distribution function at `x`.
+#[inline(always)]
+pub fn gelu<S: Simd>(x: F32<S>) -> F32<S> {
+    let tail = normal_tail(x);
+    x * x.lt(0.0).select(tail, x.simd().splat(1.0) - tail)
+}
+
+/// The sine of `x` less `half_turns` times π, negated where `count` is odd.
+#[inline(always)]
+fn reduced_sin<S: Simd>(x: F32<S>, half_turns: F32<S>, count: F32<S>) -> F32<S> {
+    let rest = half_turns.mul_add(-PI[2], half_turns.mul_add(-PI[1], half_turns.mul_add(-PI[0], x)));
+    let square = rest * rest;
+    let sine = polynomial(square, SIN).mul_add(square * rest, rest).clamp(-1.0, 1.0);
+    (sine.to_bits() ^ (count.round_to_i32() << 31)).bits_as_f32()
+}
+
+/// `result`, with the lanes whose angle is too large for it computed by `exact`.
+#[inline(always)]
+fn mend_large_angles<S: Simd>(x: F32<S>, result: F32<S>, exact: fn(f32) -> f32) -> F32<S> {
+    let large = x.abs().gt(MAX_ANGLE);
+    if !large.any() {
+        return result;
+    }
+    let mut lanes = [0.0; crate::simd::MAX_LANES];
+    x.store(&mut lanes);
+    large.select(x.simd().load(&lanes.map(exact)), result)
+}
+
+/// The sine.
+#[inline(always)]
+pub fn sin<S: Simd>(x: F32<S>) -> F32<S> {
+    let count = (x * FRAC_1_PI).round();
+    mend_large_angles(x, reduced_sin(x, count, count), f32::sin)
+}
+
+/// The cosine.
+#[inline(always)]
+pub fn cos<S: Simd>(x: F32<S>) -> F32<S> {
+    let count = x.mul_add(FRAC_1_PI, 0.5).round();
+    // The polynomial is a rounding error short at its peak, where callers count on exactly 1.
+    let near_zero = (x * x).mul_add(-0.5, 1.0);
+    mend_large_angles(x, x.abs().lt(0.02).select(near_zero, reduced_sin(x, count - 0.5, count)), f32::cos)
+}

@@ -1,1 +1,30 @@
-//! matmul
+//! Matrix products: one driver with an epilogue, over micro-kernels for each operand type.
+//!
+//! The left operand is read where it lies, a word at a time, and broadcast. The right operand is cut into
+//! [`panels`] a few vectors wide. From the outside in:
+//!
+//! - [`multiply`] and [`multiply_packed`] walk batches and [`cut`] the output into blocks for threads;
+//! - [`block`] runs one block on one thread, panel by panel; convolution and attention enter here;
+//! - [`micro`] keeps a tile of sums in registers, and the [`Epilogue`] finishes it before it leaves the cache.
+//!
+//! Each output element is summed in an order that only the depth decides, so the thread count changes no bits.
+#![allow(rustdoc::private_intra_doc_links)]
+
+pub(crate) mod block;
+pub(crate) mod cut;
+mod driver;
+mod epilogue;
+pub(crate) mod micro;
+mod pack;
+pub(crate) mod panels;
+mod plain;
+#[cfg(test)]
+mod tests;
+mod tiles;
+
+pub use driver::{multiply, multiply_packed};
+pub use epilogue::{Combine, Epilogue};
+pub use pack::PackedMatrix;
+pub(crate) use pack::pack_into;
+pub use panels::Format;
+pub use plain::{Ring, multiply_plain};

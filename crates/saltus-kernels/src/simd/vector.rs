@@ -256,6 +256,18 @@ impl<S: Simd> F32<S> {
         // SAFETY: the caller's promise.
         unsafe { self.0.f32_write_partial(target, count.min(S::LANES), self.1) }
     }
+
+    /// As [`F32::write_partial`], for a `count` that often fills the vector: some AVX2 processors mask stores slowly.
+    ///
+    /// # Safety
+    /// `count` elements, or `LANES` if that is less, are writable at `target`.
+    #[inline(always)]
+    pub unsafe fn write_up_to(self, target: *mut f32, count: usize) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if S::LANES < 16 && count >= S::LANES { self.write(target) } else { self.write_partial(target, count) }
+        }
+    }
 }
 
 impl<S: Simd> Neg for F32<S> {

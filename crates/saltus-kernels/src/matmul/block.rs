@@ -1,0 +1,191 @@
+//! One block of a product on one thread: the entry for kernels that cut their own work.
+
+use std::ops::Range;
+use std::ptr::null;
+
+use super::epilogue::{Combine, Finish};
+use super::micro::{Depth, Lookahead, Run};
+use super::panels::{Panel, Panels};
+use super::tiles::{Tile, tiles};
+use crate::math::Activation;
+
+/// The most of the depth that is summed in one pass, so that a panel and the next fit the level 2 cache.
+pub(super) const MAX_PASS_DEPTH: usize = 768;
+
+/// A left operand, read where it lies: element `s * len + k` of row `r` is at `row(r) + segments[s] + k * step`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Rows<'a> {
+    pub(crate) start: *const f32,
+    pub(crate) count: usize,
+    /// The distance between rows, unless there are `offsets`.
+    pub(crate) stride: usize,
+    /// The distance from `start` to each row.
+    pub(crate) offsets: Option<&'a [usize]>,
+    /// The distance from a row's start to each of its runs, such as the taps of a convolution.
+    pub(crate) segments: &'a [usize],
+    /// The elements in each segment.
+    pub(crate) len: usize,
+    /// The distance between neighbours in a segment.
+    pub(crate) step: usize,
+}
+
+impl<'a> Rows<'a> {
+    /// `count` rows of `depth` adjacent elements, `stride` apart.
+    #[inline]
+    pub(crate) fn strided(start: *const f32, count: usize, stride: usize, depth: usize) -> Self {
+        Self { start, count, stride, offsets: None, segments: &[0], len: depth, step: 1 }
+    }
+
+    /// A row at each of `offsets`, made of `len` adjacent elements at each of `segments`.
+    #[inline]
+    pub(crate) fn indirect(start: *const f32, offsets: &'a [usize], segments: &'a [usize], len: usize) -> Self {
+        Self { start, count: offsets.len(), stride: 0, offsets: Some(offsets), segments, len, step: 1 }
+    }
+
+    #[inline(always)]
+    pub(crate) fn row(&self, row: usize) -> *const f32 {
+        self.start.wrapping_add(match self.offsets {
+            Some(offsets) => offsets[row],
+            None => row * self.stride,
+        })
+    }
+
+    /// The depth in passes of about equal size, none far above `limit`.
+    #[inline]
+    fn passes(&self, limit: usize) -> impl Iterator<Item = Depth<'a>> {
+        let (segments, len) = (self.segments, self.len);
+        let (segments_each, len_each) = if segments.len() * len <= limit {
+            (segments.len(), len)
+        } else if len <= limit {
+            (segments.len().div_ceil((segments.len() * len).div_ceil(limit)), len)
+        } else {
+            (1, len.div_ceil(len.div_ceil(limit)))
+        };
+        let (mut segment, mut skipped) = (0, 0);
+        std::iter::from_fn(move || {
+            let segments = segments.get(segment..).filter(|rest| !rest.is_empty())?;
+            let segments = &segments[..segments_each.min(segments.len())];
+            let pass = Depth { segments, skipped, len: len_each.min(len - skipped) };
+            skipped += len_each;
+            if skipped >= len {
+                (segment, skipped) = (segment + segments_each, 0);
+            }
+            Some(pass)
+        })
+    }
+}
+
+/// Where a block goes, and its epilogue. Every pointer is to the block's first row and the matrix's first column.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Target {
+    pub(crate) out: *mut f32,
+    pub(crate) stride: usize,
+    pub(crate) alpha: f32,
+    /// One element for each column, or null.
+    pub(crate) bias: *const f32,
+    pub(crate) activation: Activation,
+    /// A matrix to combine with the result, or null. It may be the output itself, with the same stride.
+    pub(crate) residual: *const f32,
+    pub(crate) residual_stride: usize,
+    pub(crate) combine: Combine,
+}
+
+impl Target {
+    /// The bare product, in rows `stride` apart.
+    #[inline]
+    pub(crate) fn plain(out: *mut f32, stride: usize) -> Self {
+        let (activation, combine) = (Activation::Identity, Combine::AddBefore);
+        Self { out, stride, alpha: 1.0, bias: null(), activation, residual: null(), residual_stride: 0, combine }
+    }
+
+    /// The product added to what the output holds.
+    #[inline]
+    pub(crate) fn accumulate(out: *mut f32, stride: usize) -> Self {
+        Self { residual: out, residual_stride: stride, ..Self::plain(out, stride) }
+    }
+
+    /// The same target from a later row and column.
+    #[inline]
+    pub(crate) fn offset(mut self, row: usize, column: usize) -> Self {
+        self.out = self.out.wrapping_add(row * self.stride + column);
+        if !self.bias.is_null() {
+            self.bias = self.bias.wrapping_add(column);
+        }
+        if !self.residual.is_null() {
+            self.residual = self.residual.wrapping_add(row * self.residual_stride + column);
+        }
+        self
+    }
+}
+
+/// Multiplies `a` by the first rows of `b`, and writes `columns` of the result through `target`.
+///
+/// `columns` starts where a panel does. It may end anywhere in an `f32` matrix, else where a panel or the matrix does.
+/// The memory after the last panel is fetched ahead, so matrices that are used in turn should lie in turn.
+///
+/// # Safety
+/// The rows of `a` are readable, and the target is valid for as many rows and for `columns`.
+pub(crate) unsafe fn multiply_block(a: &Rows, b: &Panels, columns: Range<usize>, target: &Target) {
+    let depth = a.segments.len() * a.len;
+    assert!(!a.segments.is_empty() && depth <= b.depth() && columns.end <= b.cut.padded);
+    if a.count == 0 {
+        return;
+    }
+    let adds_residual_first = target.adds_residual_first();
+    // Partial sums wait in the output, so they cannot if it holds a residual that is needed last.
+    let one_pass = target.residual == target.out && !adds_residual_first;
+    let (lanes, mut done) = (b.isa.lanes(), 0);
+    for pass in a.passes(if one_pass { usize::MAX } else { MAX_PASS_DEPTH }) {
+        let steps = pass.segments.len() * pass.len;
+        let is_last = done + steps == depth;
+        let finish = if is_last { target.last_step() } else { Finish::Nothing };
+        let mut column = columns.start;
+        while column < columns.end {
+            let next_column = column + b.cut.width_at(column);
+            let next = match (next_column < columns.end, is_last) {
+                (true, _) => b.panel(next_column, done),
+                (false, false) => b.panel(columns.start, done + steps),
+                (false, true) => b.panel(next_column, 0),
+            };
+            let (panel, target) = (b.panel(column, done), target.offset(0, column));
+            let (bias, addend) = match (done, adds_residual_first) {
+                (0, true) => (target.bias, (target.residual, target.residual_stride)),
+                (0, false) => (target.bias, (null(), 0)),
+                _ => (null(), (target.out.cast_const(), target.stride)),
+            };
+            let columns = next_column.min(columns.end) - column;
+            let tiles = tiles(b.isa, panel.format, (columns + lanes - 1) >> lanes.ilog2());
+            let ahead = Lookahead { next: panel.start, step: 0 };
+            let mut run = Run { a, rows: 0..0, depth: pass, panel, ahead, columns, target, bias, addend, finish };
+            // SAFETY: the caller's promise, and the depth and the columns lie in `b`.
+            unsafe { run_tiles(&mut run, tiles, b.is_packed().then_some(next)) };
+            column = next_column;
+        }
+        done += steps;
+    }
+}
+
+/// Covers the rows with as few tiles as possible, of two neighbouring heights so that little is wasted.
+#[inline]
+unsafe fn run_tiles(run: &mut Run, tiles: &[Tile], next: Option<Panel>) {
+    let rows = run.a.count;
+    let count = rows.div_ceil(tiles[tiles.len() - 1].height);
+    let index = tiles.partition_point(|tile| tile.height * count < rows);
+    let (tall, short) = (&tiles[index], &tiles[index.saturating_sub(1)]);
+    let short_count = (count * tall.height - rows).checked_div(tall.height - short.height).unwrap_or(0);
+    let split = rows - short_count * short.height;
+    if let Some(next) = next {
+        // Many tiles share out the fetching of the next panel. A lone tile runs just ahead of itself.
+        run.ahead = match count {
+            1 => Lookahead { next: run.panel.start.wrapping_add(4096), step: run.panel.row_bytes },
+            _ => Lookahead { next: next.start, step: run.panel.row_bytes.div_ceil(count) },
+        };
+    }
+    for (tile, rows) in [(tall, 0..split), (short, split..rows)] {
+        if !rows.is_empty() {
+            run.rows = rows;
+            // SAFETY: the caller's promise.
+            unsafe { (tile.kernel)(run) };
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Cutting a product into blocks for threads.
+
+use std::ops::Range;
+
+use crate::Cpu;
+
+/// Several tasks for each thread even out threads of unequal speed.
+const TASKS_PER_THREAD: usize = 4;
+/// A multiple of the usual tile heights.
+const ROW_UNIT: usize = 24;
+/// The fewest rows that repay reading a panel, unless threads would idle.
+const MIN_ROWS: usize = 2 * ROW_UNIT;
+
+/// The sizes of a product, whatever its operand type.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Extent {
+    pub(crate) batches: usize,
+    pub(crate) rows: usize,
+    /// The most rows in a block: what stays in the level 2 cache beside a panel.
+    pub(crate) max_rows: usize,
+    pub(crate) panels: usize,
+    pub(crate) panel_width: usize,
+}
+
+/// A grid of blocks over each matrix of a batch.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Grid {
+    extent: Extent,
+    row_blocks: usize,
+    pub(crate) column_blocks: usize,
+}
+
+impl Grid {
+    /// Cuts the longer side of a block each time, so that operands are read again as little as possible.
+    pub(crate) fn new(threads: usize, extent: Extent) -> Self {
+        let Extent { batches, rows, max_rows, panels, panel_width } = extent;
+        let (mut row_blocks, mut column_blocks) = (rows.div_ceil(max_rows), 1);
+        loop {
+            let tasks = batches * row_blocks * column_blocks;
+            let even = tasks.is_multiple_of(threads) || tasks >= 4 * TASKS_PER_THREAD * threads;
+            if threads == 1 || tasks == 0 || even && tasks >= TASKS_PER_THREAD * threads {
+                break;
+            }
+            let min_rows = if tasks < 2 * threads || !even { ROW_UNIT / 4 } else { MIN_ROWS };
+            let can_cut_rows = rows >= (row_blocks + 1) * min_rows;
+            let rows_are_longer = rows * column_blocks >= panels * panel_width * row_blocks;
+            if can_cut_rows && (rows_are_longer || column_blocks == panels) {
+                row_blocks += 1;
+            } else if column_blocks < panels {
+                column_blocks += 1;
+            } else {
+                break;
+            }
+        }
+        Self { extent, row_blocks, column_blocks }
+    }
+
+    /// Calls `task` with the batch, the rows and the panels of each block. Neighbours share their rows.
+    #[inline]
+    pub(crate) fn for_each(&self, cpu: Cpu, task: impl Fn(usize, Range<usize>, Range<usize>) + Sync) {
+        let Self { extent: Extent { batches, rows, panels, .. }, row_blocks, column_blocks } = *self;
+        let unit = if rows >= row_blocks * 8 * ROW_UNIT { ROW_UNIT } else { ROW_UNIT / 4 };
+        let row_start = |block: usize| (rows.div_ceil(unit) * block / row_blocks * unit).min(rows);
+        cpu.for_each(batches * row_blocks * column_blocks, |index| {
+            let (band, column) = (index / column_blocks, index % column_blocks);
+            let (batch, row) = (band / row_blocks, band % row_blocks);
+            let panels = panels * column / column_blocks..panels * (column + 1) / column_blocks;
+            task(batch, row_start(row)..row_start(row + 1), panels);
+        });
+    }
+}

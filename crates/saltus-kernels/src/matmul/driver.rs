@@ -1,0 +1,160 @@
+//! Whole products: batches, threads and the choice of how to read the right operand.
+
+use std::ops::Range;
+
+use super::block::{MAX_PASS_DEPTH, Rows, Target, multiply_block};
+use super::cut::{Extent, Grid};
+use super::panels::{PanelCut, Panels};
+use super::{Epilogue, PackedMatrix, pack_into};
+use crate::threads::with_scratch;
+use crate::{Cpu, Dims, Layout, View, ViewMut};
+
+/// The elements of the left operand that a block keeps in the level 2 cache.
+const CACHED_LEFT: usize = 96 << 10;
+/// With no more rows than this, packing the right operand costs more than it saves.
+const MAX_ROWS_IN_PLACE: usize = 12;
+
+/// `out[.., m, n] = epilogue(a[.., m, k] · b[k, n])`. The columns of `out` are adjacent; all else may be strided.
+pub fn multiply_packed(cpu: Cpu, a: &View<f32>, b: &PackedMatrix, epilogue: &Epilogue, out: ViewMut<f32>) {
+    let panels = b.panels();
+    assert_eq!(panels.isa.without_dot(), cpu.isa.without_dot(), "packed for another instruction set");
+    let product = Product::new(a, [b.depth(), b.columns()], epilogue, &out, true);
+    // SAFETY: `Product` checked the shapes, and the blocks are distinct.
+    product.for_each_block(cpu, |_, a, columns, target| unsafe { multiply_block(a, &panels, columns, target) });
+}
+
+/// `out[.., m, n] = epilogue(a[.., m, k] · b[.., k, n])`, where all have the same leading axes.
+/// The columns of `out` are adjacent; all else may be strided or broadcast.
+pub fn multiply(cpu: Cpu, a: &View<f32>, b: &View<f32>, epilogue: &Epilogue, out: ViewMut<f32>) {
+    let (batch_shape, &[depth, columns]) = b.shape().split_last_chunk().expect("a matrix has two axes");
+    assert!(a.rank() == b.rank() && a.shape().starts_with(batch_shape), "the batches differ");
+    let (batches, [row_stride, column_stride]) = split_batches(b);
+    let shared = batches.axes().all(|(size, stride)| size == 1 || stride == 0);
+    let product = Product::new(a, [depth, columns], epilogue, &out, shared);
+    let in_place = column_stride == 1 && columns.is_multiple_of(cpu.isa.lanes()) && product.rows <= MAX_ROWS_IN_PLACE;
+    let (cut, product) = (PanelCut::new(cpu.isa, columns), Product { max_rows: usize::MAX, ..product });
+    product.for_each_block(cpu, |batch, a, block, target| {
+        let start = b.as_ptr().wrapping_add(batches.nth_position(batch));
+        if in_place {
+            // SAFETY: the rows of `b` are whole vectors, `Product` checked the shapes, and the blocks are distinct.
+            return unsafe {
+                multiply_block(a, &Panels::in_place(cpu.isa, start, row_stride, depth, columns), block, target);
+            };
+        }
+        let mut first = block.start;
+        while first < block.end {
+            let width = cut.width_at(first).min(block.end - first);
+            let layout = Layout::new(&[depth, width], &[row_stride, column_stride], first * column_stride);
+            // SAFETY: these columns lie in `b`, `Product` checked the shapes, and the blocks are distinct.
+            with_scratch(Panels::packed_len(cpu.isa, depth, width), |scratch| unsafe {
+                let panel = pack_into(cpu.isa, &View::from_raw(start, std::borrow::Cow::Owned(layout)), scratch);
+                multiply_block(a, &panel, 0..width, &target.offset(0, first));
+            });
+            first += width;
+        }
+    });
+}
+
+/// The leading axes of a batch of matrices, from position 0, and the strides of its last two.
+fn split_batches(layout: &Layout) -> (Layout, [usize; 2]) {
+    let (leading, &last) = layout.strides().split_last_chunk().expect("a matrix has two axes");
+    (Layout::new(&layout.shape()[..leading.len()], leading, 0), last)
+}
+
+/// Where the matrices of one operand lie.
+struct Batches<'a> {
+    shape: &'a [usize],
+    strides: &'a [usize],
+    row_stride: usize,
+}
+
+impl Batches<'_> {
+    fn position(&self, mut batch: usize, row: usize) -> usize {
+        let mut position = row * self.row_stride;
+        for (size, stride) in self.shape.iter().zip(self.strides).rev() {
+            position += batch % size * stride;
+            batch /= size;
+        }
+        position
+    }
+}
+
+/// The left operand, the output and the epilogue of a product, with their shapes checked.
+struct Product<'a> {
+    a: Rows<'a>,
+    target: Target,
+    /// Of the left operand, the output and the residual.
+    batches: [Batches<'a>; 3],
+    rows: usize,
+    max_rows: usize,
+    columns: usize,
+}
+
+// SAFETY: the pointers are those of borrowed views, and tasks write distinct blocks through them.
+unsafe impl Sync for Product<'_> {}
+
+impl<'a> Product<'a> {
+    /// If all batches have one `shared` right operand, those that lie evenly are taken as more rows.
+    fn new(
+        a: &'a View<f32>,
+        [depth, columns]: [usize; 2],
+        epilogue: &'a Epilogue,
+        out: &'a ViewMut<f32>,
+        shared: bool,
+    ) -> Self {
+        let last = a.rank() - 1;
+        let expected: Dims = a.shape()[..last].iter().copied().chain([columns]).collect();
+        assert!(last > 0 && a.shape()[last] == depth && out.shape() == &expected[..], "the shapes do not multiply");
+        let residual: &Layout = epilogue.residual.as_ref().map_or(out, |(_, residual)| residual);
+        assert!(residual.shape() == out.shape() && epilogue.bias.is_none_or(|bias| bias.len() == columns));
+        let adjacent = out.strides()[last] == 1 && residual.strides()[last] == 1;
+        assert!(adjacent || columns == 1 || out.is_empty(), "the columns of the output are not adjacent");
+
+        let layouts: [&Layout; 3] = [a, out, residual];
+        let (mut batch_axes, mut row_axis, mut rows) = (last - 1, last - 1, a.shape()[last - 1]);
+        while shared && batch_axes > 0 {
+            let (axis, size) = (batch_axes - 1, a.shape()[batch_axes - 1]);
+            if rows == 1 {
+                row_axis = axis;
+            } else if size > 1 && layouts.iter().any(|it| it.strides()[axis] != rows * it.strides()[row_axis]) {
+                break;
+            }
+            (batch_axes, rows) = (axis, rows * size);
+        }
+        let batches = layouts.map(|layout| Batches {
+            shape: &layout.shape()[..batch_axes],
+            strides: &layout.strides()[..batch_axes],
+            row_stride: layout.strides()[row_axis],
+        });
+        Self {
+            a: Rows { step: a.strides()[last], ..Rows::strided(a.as_ptr(), rows, batches[0].row_stride, depth) },
+            target: epilogue.target(out.as_mut_ptr(), batches[1].row_stride, batches[2].row_stride),
+            batches,
+            rows,
+            max_rows: CACHED_LEFT / depth.clamp(MAX_PASS_DEPTH / 2, MAX_PASS_DEPTH) * 2,
+            columns,
+        }
+    }
+
+    /// Calls `block`, in parallel, with the batch, the rows, the columns and the target of each block.
+    fn for_each_block(&self, cpu: Cpu, block: impl Fn(usize, &Rows, Range<usize>, &Target) + Sync) {
+        let (cut, rows) = (PanelCut::new(cpu.isa, self.columns), self.rows);
+        let batches: usize = self.batches[0].shape.iter().product();
+        if batches == 0 || rows == 0 || self.columns == 0 {
+            return;
+        }
+        // Few rows are bound by reading the right operand, which costs about as much as four rows do.
+        let cpu = cpu.for_work((batches * rows.max(4) * cut.padded).saturating_mul(self.a.len.max(8)) / 8);
+        let extent = Extent { batches, rows, max_rows: self.max_rows, panels: cut.count(), panel_width: cut.width };
+        Grid::new(cpu.threads, extent).for_each(cpu, |batch, rows, panels| {
+            let this = self;
+            let [a_at, out_at, residual_at] = this.batches.each_ref().map(|it| it.position(batch, rows.start));
+            let a = Rows { start: this.a.start.wrapping_add(a_at), count: rows.len(), ..this.a };
+            let mut target = Target { out: this.target.out.wrapping_add(out_at), ..this.target };
+            if !target.residual.is_null() {
+                target.residual = target.residual.wrapping_add(residual_at);
+            }
+            block(batch, &a, cut.start(panels.start)..cut.start(panels.end).min(this.columns), &target);
+        });
+    }
+}

@@ -1,0 +1,187 @@
+use half::{bf16, f16};
+use proptest::prelude::*;
+
+use super::block::{Rows, Target, multiply_block};
+use super::panels::Panels;
+use super::*;
+use crate::copy::tests::config;
+use crate::math::Activation;
+use crate::{Cpu, Isa, Layout, View, ViewMut};
+
+/// Values between -1 and 1.
+fn noise(len: usize, seed: u64) -> Vec<f32> {
+    let mix = |i: u64| (i ^ i >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    (0..len as u64).map(|i| (mix(mix(i + 1) ^ seed) >> 40) as f32 / (1 << 23) as f32 - 1.0).collect()
+}
+
+/// A batch of matrices with gaps between its rows or, if `transposed`, its columns.
+fn gapped([batches, rows, columns]: [usize; 3], transposed: bool) -> Layout {
+    let order = if transposed { [0, 2, 1] } else { [0, 1, 2] };
+    let padded = Layout::ordered(&[batches, rows + usize::from(transposed), columns + 3], &order);
+    padded.narrow(1, 0, rows).narrow(2, 1, columns)
+}
+
+fn reference(a: &View<f32>, b: &View<f32>, epilogue: &Epilogue, [batch, row, column]: [usize; 3]) -> f64 {
+    let terms = (0..a.shape()[2]).map(|k| f64::from(*a.get(&[batch, row, k])) * f64::from(*b.get(&[batch, k, column])));
+    let x = terms.sum::<f64>() * f64::from(epilogue.alpha) + epilogue.bias.map_or(0.0, |bias| bias[column].into());
+    let activate = |x| epilogue.activation.apply_f64(x);
+    match epilogue.residual.as_ref().map(|(combine, it)| (combine, f64::from(*it.get(&[batch, row, column])))) {
+        None => activate(x),
+        Some((Combine::AddBefore, residual)) => activate(x + residual),
+        Some((Combine::AddAfter, residual)) => activate(x) + residual,
+        Some((Combine::MultiplyAfter, residual)) => activate(x) * residual,
+    }
+}
+
+/// Runs `product` on every instruction set at two thread counts, into an output with gaps that must stay untouched.
+fn check(a: &View<f32>, b: &View<f32>, epilogue: &Epilogue, tolerance: f64, product: impl Fn(Cpu, ViewMut<f32>)) {
+    const GAP: f32 = 777.0;
+    let shape = [a.shape()[0], a.shape()[1], b.shape()[2]];
+    let layout = gapped(shape, false);
+    let mut expected = vec![f64::from(GAP); layout.span() + 16];
+    for flat in 0..layout.len() {
+        let index = [flat / shape[2] / shape[1], flat / shape[2] % shape[1], flat % shape[2]];
+        expected[layout.position(&index)] = reference(a, b, epilogue, index);
+    }
+    for isa in Isa::available() {
+        let [one, many] = [1, 3].map(|threads| {
+            let mut out = vec![GAP; expected.len()];
+            product(Cpu { isa, threads }, ViewMut::new(&mut out, layout.clone()));
+            out
+        });
+        assert!(one.iter().zip(&many).all(|(one, many)| one.to_bits() == many.to_bits()), "{isa}: threads matter");
+        for (at, (&got, &expected)) in one.iter().zip(&expected).enumerate() {
+            let got = f64::from(got);
+            let close = (got - expected).abs() <= tolerance || got == expected || got.is_nan() && expected.is_nan();
+            assert!(close, "{isa} {shape:?} at {at}: {got} != {expected}");
+        }
+    }
+}
+
+fn sizes() -> impl Strategy<Value = [usize; 4]> {
+    prop_oneof![
+        8 => [0..3usize, 0..20usize, 0..12usize, 0..150usize],
+        2 => [1..2usize, 40..90usize, 20..40usize, 30..90usize],
+        1 => [1..2usize, 1..8usize, 760..1600usize, 1..20usize],
+        1 => [1..3usize, 1..8usize, 1..20usize, 32..33usize],
+    ]
+}
+
+fn activations() -> impl Strategy<Value = Activation> {
+    let clip = Activation::Clip { low: -0.5, high: 1.0 };
+    proptest::sample::select(vec![Activation::Identity, Activation::Relu, clip, Activation::Gelu])
+}
+
+proptest! {
+    #![proptest_config(config(96))]
+
+    #[test]
+    fn products_match_the_reference(
+        [batches, rows, depth, columns] in sizes(),
+        [packed, a_transposed, b_transposed, biased, scaled] in any::<[bool; 5]>(),
+        activation in activations(),
+        combine in proptest::option::of(proptest::sample::select(
+            vec![Combine::AddBefore, Combine::AddAfter, Combine::MultiplyAfter]
+        )),
+    ) {
+        let a_layout = gapped([batches, rows, depth], a_transposed);
+        let b_layout = gapped([if packed { 1 } else { batches }, depth, columns], b_transposed);
+        let residual_layout = Layout::contiguous(&[batches, rows, columns]);
+        let [a, b, bias, residual] =
+            [a_layout.span(), b_layout.span(), columns, residual_layout.span()].map(|len| noise(len, len as u64));
+        let (a, b) = (View::new(&a, a_layout), View::new(&b, b_layout));
+        let epilogue = Epilogue {
+            alpha: if scaled { 0.5 } else { 1.0 },
+            bias: biased.then_some(&bias),
+            activation,
+            residual: combine.map(|combine| (combine, View::new(&residual, residual_layout))),
+        };
+        check(&a, &b.clone().broadcasted(&[batches, depth, columns]).unwrap(), &epilogue, 1e-4, |cpu, out| {
+            if packed {
+                multiply_packed(cpu, &a, &PackedMatrix::new(cpu, &b.clone().selected(0, 0)), &epilogue, out);
+            } else {
+                multiply(cpu, &a, &b, &epilogue, out);
+            }
+        });
+    }
+}
+
+#[test]
+fn weights_shrink_to_16_bits_only_when_that_loses_nothing() {
+    let (depth, columns) = (130, 150);
+    let wide = noise(depth * columns, 1);
+    let as_bf16: Vec<_> = wide.iter().map(|&value| bf16::from_f32(value).to_f32()).collect();
+    let mut as_f16: Vec<_> = wide.iter().map(|&value| f16::from_f32(value).to_f32()).collect();
+    as_f16[5..8].copy_from_slice(&[-0.0, f16::MIN_POSITIVE_SUBNORMAL.to_f32(), -f16::MAX_SUBNORMAL.to_f32()]);
+    let spoil = |weights: &[f32]| [&weights[..9001], &[0.1], &weights[9002..]].concat();
+    let cases = [
+        (spoil(&as_bf16), Format::F32, 1),
+        (spoil(&as_f16), Format::F32, 2),
+        (as_bf16, Format::Bf16, 11),
+        (as_f16, Format::F16, 3),
+    ];
+    for (weights, format, rows) in cases {
+        let a = noise(rows * depth, 2);
+        let (a, b) = (View::contiguous(&a, &[1, rows, depth]), View::contiguous(&weights, &[1, depth, columns]));
+        check(&a, &b, &Epilogue::default(), 1e-4, |cpu, out| {
+            let part = |start, len| b.clone().selected(0, 0).narrowed(1, start, len);
+            let packed = PackedMatrix::side_by_side(cpu, &[part(0, 21), part(21, 100), part(121, 29)]);
+            assert_eq!(packed.format(), format);
+            for column in [0, 5, 22, 127, 149] {
+                let mut read = vec![0.0; depth];
+                packed.read_column(column, &mut read);
+                assert!(read.iter().eq(part(column, 1).iter()));
+            }
+            multiply_packed(cpu, &a, &packed, &Epilogue::default(), out);
+        });
+    }
+}
+
+#[test]
+fn a_block_gathers_segments_and_may_overwrite_its_residual() {
+    let (offsets, segments, len, columns) = ([7, 0, 300, 301, 2], [0, 1000, 50, 3, 2000], 200, 21);
+    let depth = segments.len() * len;
+    let (pixels, weights, residual) = (noise(2600, 1), noise((depth + 2) * columns, 2), noise(5 * columns, 3));
+    let gathered: Vec<_> =
+        offsets.iter().flat_map(|row| segments.map(|tap| &pixels[row + tap..][..len])).flatten().copied().collect();
+    let b = View::contiguous(&weights, &[1, depth + 2, columns]);
+    for combine in [Combine::AddBefore, Combine::AddAfter] {
+        let residual = View::contiguous(&residual, &[1, 5, columns]);
+        let epilogue = Epilogue {
+            activation: Activation::Relu,
+            residual: Some((combine, residual.clone())),
+            ..Epilogue::default()
+        };
+        let a = View::contiguous(&gathered, &[1, 5, depth]);
+        check(&a, &b.clone().narrowed(1, 2, depth), &epilogue, 1e-4, |cpu, mut out| {
+            crate::copy::copy(cpu, residual.clone(), out.reborrow());
+            let mut packed = vec![0.0; Panels::packed_len(cpu.isa, depth + 2, columns)];
+            let panels = pack_into(cpu.isa, &b.clone().selected(0, 0), &mut packed).skip_rows(2);
+            let target = Target {
+                activation: Activation::Relu,
+                combine,
+                ..Target::accumulate(out.as_mut_ptr(), out.strides()[1])
+            };
+            let rows = Rows::indirect(pixels.as_ptr(), &offsets, &segments, len);
+            // SAFETY: the rows lie in `pixels`, and the output has their number and all the columns.
+            unsafe { multiply_block(&rows, &panels, 0..columns, &target) };
+        });
+    }
+}
+
+#[test]
+fn plain_products_wrap_and_follow_strides() {
+    let (batches, rows, depth, columns) = (2, 11, 5, 260);
+    let (a_layout, b_layout) = (gapped([batches, rows, depth], true), gapped([batches, depth, columns], false));
+    let values: Vec<_> = (0..b_layout.span() as u64).map(|i| i.wrapping_mul(0x9e37_79b9_7f4a_7c15)).collect();
+    let (a, b) = (View::new(&values, a_layout), View::new(&values, b_layout));
+    for isa in Isa::available() {
+        let mut out = vec![0; batches * rows * columns];
+        multiply_plain(Cpu { isa, threads: 2 }, &a, &b, ViewMut::contiguous(&mut out, &[batches, rows, columns]));
+        for (flat, &got) in out.iter().enumerate() {
+            let (batch, row, column) = (flat / columns / rows, flat / columns % rows, flat % columns);
+            let terms = (0..depth).map(|k| a.get(&[batch, row, k]).wrapping_mul(*b.get(&[batch, k, column])));
+            assert_eq!(got, terms.fold(0, u64::wrapping_add));
+        }
+    }
+}

@@ -53,6 +53,15 @@ impl Walk {
         }
     }
 
+    /// As [`Walk::new`] over all axes, but with `axis` first and merged with no other.
+    pub(crate) fn along(layouts: &[&Layout], axis: usize) -> Self {
+        let shape = layouts[0].shape();
+        let mut walk = Self::new(layouts, (0..shape.len()).filter(|&other| other != axis));
+        walk.sizes.insert(0, shape[axis]);
+        walk.strides.insert_many(0, layouts.iter().map(|layout| broadcast_stride(layout, shape, axis)));
+        walk
+    }
+
     /// The number of positions.
     pub(crate) fn len(&self) -> usize {
         self.sizes.iter().product()
@@ -78,7 +87,7 @@ impl Walk {
     /// because an operand is transposed: its neighbours in memory lie along the second axis.
     pub(crate) fn choose_rows(&mut self) -> bool {
         const SMALL_TILE: usize = 128;
-        let transposed = (1..self.operands)
+        let transposed = (0..self.operands)
             .filter(|&operand| self.stride(0, operand) > 1)
             .find_map(|operand| (1..self.rank()).find(|&axis| self.stride(axis, operand) == 1));
         let small = self.size(0) * self.size(1) < SMALL_TILE;

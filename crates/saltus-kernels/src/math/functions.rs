@@ -2,8 +2,9 @@
 //!
 //! The polynomials are minimax fits, lowest power first.
 
-use std::f32::consts::{FRAC_1_PI, FRAC_1_SQRT_2, LOG2_E};
+use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
 
+pub use super::trigonometry::{cos, sin};
 use crate::simd::{F32, Simd};
 
 /// Adding this rounds a small float to a whole number, and leaves that plus the exponent's bias in the low bits.
@@ -31,15 +32,9 @@ const NORMAL_TAIL: [f32; 9] = [
     2.349_851e-5,
     -1.441_877_3e-6,
 ];
-/// (sin(r) / r - 1) / r² in r², for |r| <= π/2.
-const SIN: [f32; 4] = [-0.166_666_58, 8.333_03e-3, -1.980_684_2e-4, 2.599_466e-6];
-/// π in parts, of which the first two give exact products with the half turns in [`MAX_ANGLE`].
-const PI: [f32; 3] = [201.0 / 64.0, 2029.0 / 2_097_152.0, 1.509_958e-7];
-/// Larger angles need more digits of π than [`PI`] holds.
-const MAX_ANGLE: f32 = 12_000.0;
 
 #[inline(always)]
-fn polynomial<S: Simd, const N: usize>(x: F32<S>, coefficients: [f32; N]) -> F32<S> {
+pub(super) fn polynomial<S: Simd, const N: usize>(x: F32<S>, coefficients: [f32; N]) -> F32<S> {
     let mut sum = x.simd().splat(coefficients[N - 1]);
     for power in (0..N - 1).rev() {
         sum = sum.mul_add(x, coefficients[power]);
@@ -73,11 +68,8 @@ fn exp_parts<S: Simd>(x: F32<S>) -> (F32<S>, F32<S>) {
 /// e^x.
 #[inline(always)]
 pub fn exp<S: Simd>(x: F32<S>) -> F32<S> {
-    let (excess, rounded) = exp_parts(x.clamp(-105.0, 89.0));
-    // Scaling in two steps reaches the largest floats and the subnormal ones.
-    let half = (rounded - ROUNDER).mul_add(0.5, ROUNDER);
-    let first = power_of_two(half);
-    excess.mul_add(first, first) * power_of_two(rounded - half + ROUNDER)
+    let (excess, rounded) = exp_parts(x.clamp(-104.5, 89.0));
+    (excess + 1.0).scale(rounded - ROUNDER)
 }
 
 /// e^x for `x <= 0` or NaN, as a softmax needs it. Quicker than [`exp`], and zero below about -87.7.
@@ -94,12 +86,13 @@ pub fn exp2_nonpositive<S: Simd>(x: F32<S>) -> F32<S> {
     fraction * scale
 }
 
-/// e^x - 1 for `x <= 88`, accurate near zero.
+/// e^x - 1, accurate near zero.
 #[inline(always)]
 pub fn exp_m1<S: Simd>(x: F32<S>) -> F32<S> {
-    let (excess, rounded) = exp_parts(x.clamp(-30.0, 88.0));
-    let scale = power_of_two(rounded);
-    excess.mul_add(scale, scale - 1.0)
+    let (excess, rounded) = exp_parts(x.clamp(-30.0, 89.0));
+    // Half the scale is finite even where the result is nearly the largest float.
+    let half = power_of_two(rounded - 1.0);
+    x.abs().lt(1e-8).select(x, excess.mul_add(half, half - 0.5) * 2.0)
 }
 
 /// The natural logarithm.
@@ -115,13 +108,18 @@ pub fn ln<S: Simd>(x: F32<S>) -> F32<S> {
     (x.gt(0.0) & x.lt(f32::INFINITY)).select(logarithm, special)
 }
 
+/// ln(1 + x), accurate near zero.
+#[inline(always)]
+pub fn ln_1p<S: Simd>(x: F32<S>) -> F32<S> {
+    let sum = x + 1.0;
+    let rounded_away = (x.gt(-0.5) & x.lt(1e7)).select((x - (sum - 1.0)) / sum, 0.0);
+    (ln(sum) + rounded_away).copysign(x)
+}
+
 /// ln(1 + e^x).
 #[inline(always)]
 pub fn softplus<S: Simd>(x: F32<S>) -> F32<S> {
-    let small = exp_nonpositive(-x.abs());
-    let sum = small + 1.0;
-    // The last term restores what rounding took from the sum.
-    x.simd().zero().max(x) + (ln(sum) + (small - (sum - 1.0)) / sum)
+    x.simd().zero().max(x) + ln_1p(exp_nonpositive(-x.abs()))
 }
 
 /// `numerator / (1 + e^-x)`.
@@ -165,41 +163,4 @@ pub fn erf<S: Simd>(x: F32<S>) -> F32<S> {
 pub fn gelu<S: Simd>(x: F32<S>) -> F32<S> {
     let tail = normal_tail(x);
     x * x.lt(0.0).select(tail, x.simd().splat(1.0) - tail)
-}
-
-/// The sine of `x` less `half_turns` times π, negated where `count` is odd.
-#[inline(always)]
-fn reduced_sin<S: Simd>(x: F32<S>, half_turns: F32<S>, count: F32<S>) -> F32<S> {
-    let rest = half_turns.mul_add(-PI[2], half_turns.mul_add(-PI[1], half_turns.mul_add(-PI[0], x)));
-    let square = rest * rest;
-    let sine = polynomial(square, SIN).mul_add(square * rest, rest).clamp(-1.0, 1.0);
-    (sine.to_bits() ^ (count.round_to_i32() << 31)).bits_as_f32()
-}
-
-/// `result`, with the lanes whose angle is too large for it computed by `exact`.
-#[inline(always)]
-fn mend_large_angles<S: Simd>(x: F32<S>, result: F32<S>, exact: fn(f32) -> f32) -> F32<S> {
-    let large = x.abs().gt(MAX_ANGLE);
-    if !large.any() {
-        return result;
-    }
-    let mut lanes = [0.0; crate::simd::MAX_LANES];
-    x.store(&mut lanes);
-    large.select(x.simd().load(&lanes.map(exact)), result)
-}
-
-/// The sine.
-#[inline(always)]
-pub fn sin<S: Simd>(x: F32<S>) -> F32<S> {
-    let count = (x * FRAC_1_PI).round();
-    mend_large_angles(x, reduced_sin(x, count, count), f32::sin)
-}
-
-/// The cosine.
-#[inline(always)]
-pub fn cos<S: Simd>(x: F32<S>) -> F32<S> {
-    let count = x.mul_add(FRAC_1_PI, 0.5).round();
-    // The polynomial is a rounding error short at its peak, where callers count on exactly 1.
-    let near_zero = (x * x).mul_add(-0.5, 1.0);
-    mend_large_angles(x, x.abs().lt(0.02).select(near_zero, reduced_sin(x, count - 0.5, count)), f32::cos)
 }

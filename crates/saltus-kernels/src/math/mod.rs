@@ -1,8 +1,31 @@
 //! Elementwise arithmetic, reductions, softmax and normalisation.
+//!
+//! Every kernel here takes operands in any layout, and is quickest when they share an order of axes.
 
 mod activation;
+mod binary;
 pub mod functions;
+mod map;
+mod norm;
+mod number;
+mod power;
+mod program;
+mod reduce;
+mod scan;
+mod softmax;
+mod tiles;
+mod trigonometry;
+mod unary;
 
 pub use activation::Activation;
+pub use binary::{Binary, Comparison, binary, compare, select};
+pub use map::{Input, map, map_many, map_rows, map2, map3};
+pub use norm::{LocalResponse, RowNorm};
+pub use number::Number;
+pub use program::{Program, Step};
+pub use reduce::{Reduction, reduce};
+pub use scan::{Cumulative, Extreme, Running};
+pub use softmax::{softmax, softmax_f64};
+pub use unary::{Unary, unary};
 
 pub use crate::with_activation;

@@ -1,0 +1,222 @@
+//! Adding one tile to a reduction's totals.
+
+use std::marker::PhantomData;
+
+use crate::math::Number;
+use crate::simd::{F32, Isa, Simd, dispatch};
+
+/// How terms join a total.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fold {
+    Sum,
+    Magnitudes,
+    Squares,
+    Product,
+    Max,
+    Min,
+}
+
+/// Evaluates `body` once for each fold, with that fold a constant.
+macro_rules! specialised {
+    ($fold:ident, $body:expr) => {
+        specialised!($fold, $body; Sum Magnitudes Squares Product Max Min)
+    };
+    ($fold:ident, $body:expr; $($variant:ident)*) => {
+        match $fold {
+            $(Fold::$variant => {
+                let $fold = Fold::$variant;
+                $body
+            })*
+        }
+    };
+}
+
+impl Fold {
+    /// The total of no terms.
+    #[inline(always)]
+    pub fn identity<T: Number>(self) -> T {
+        match self {
+            Self::Sum | Self::Magnitudes | Self::Squares => T::zero(),
+            Self::Product => T::one(),
+            Self::Max => T::LOWEST,
+            Self::Min => T::HIGHEST,
+        }
+    }
+
+    /// The total of two totals.
+    #[inline(always)]
+    fn join<T: Number>(self, a: T, b: T) -> T {
+        match self {
+            Self::Sum | Self::Magnitudes | Self::Squares => a.plus(b),
+            Self::Product => a.times(b),
+            Self::Max => a.greater(b),
+            Self::Min => a.lesser(b),
+        }
+    }
+
+    #[inline(always)]
+    fn add<T: Number>(self, total: T, term: T) -> T {
+        match self {
+            Self::Magnitudes => total.plus(term.magnitude()),
+            Self::Squares => total.plus(term.times(term)),
+            _ => self.join(total, term),
+        }
+    }
+
+    /// Joins each of `partial` to its total.
+    pub(super) fn merge<T: Number>(self, totals: &mut [T], partial: &[T]) {
+        totals.iter_mut().zip(partial).for_each(|(total, &partial)| *total = self.join(*total, partial));
+    }
+
+    #[inline(always)]
+    fn join_vectors<S: Simd>(self, a: F32<S>, b: F32<S>) -> F32<S> {
+        match self {
+            Self::Sum | Self::Magnitudes | Self::Squares => a + b,
+            Self::Product => a * b,
+            Self::Max => b.is_nan().select(b, b.max(a)),
+            Self::Min => b.is_nan().select(b, b.min(a)),
+        }
+    }
+
+    #[inline(always)]
+    fn add_vector<S: Simd>(self, total: F32<S>, term: F32<S>) -> F32<S> {
+        match self {
+            Self::Magnitudes => total + term.abs(),
+            Self::Squares => term.mul_add(term, total),
+            _ => self.join_vectors(total, term),
+        }
+    }
+
+    #[inline(always)]
+    fn join_lanes<S: Simd>(self, totals: F32<S>) -> f32 {
+        match self {
+            Self::Sum | Self::Magnitudes | Self::Squares => totals.reduce_sum(),
+            Self::Product => totals.lanes().iter().product(),
+            _ if totals.is_nan().any() => f32::NAN,
+            Self::Max => totals.reduce_max(),
+            Self::Min => totals.reduce_min(),
+        }
+    }
+}
+
+/// A tile: evenly spaced rows of neighbouring elements.
+pub struct Rows<'a, T> {
+    start: *const T,
+    stride: usize,
+    count: usize,
+    len: usize,
+    /// Whether each row has a total, and not each column.
+    along: bool,
+    borrow: PhantomData<&'a [T]>,
+}
+
+impl<'a, T> Rows<'a, T> {
+    /// # Safety
+    /// `count` rows of `len` elements, `stride` apart from `start`, are readable for `'a`.
+    pub(super) unsafe fn new(start: *const T, stride: usize, count: usize, len: usize, along: bool) -> Self {
+        Self { start, stride, count, len, along, borrow: PhantomData }
+    }
+
+    /// Rows of `len` elements, each with a total.
+    pub fn packed(elements: &'a [T], len: usize) -> Self {
+        Self {
+            start: elements.as_ptr(),
+            stride: len,
+            count: elements.len() / len,
+            len,
+            along: true,
+            borrow: PhantomData,
+        }
+    }
+
+    #[inline(always)]
+    fn iter(&self) -> impl Iterator<Item = &'a [T]> {
+        // SAFETY: the promise made to `new`.
+        (0..self.count).map(|row| unsafe { std::slice::from_raw_parts(self.start.add(row * self.stride), self.len) })
+    }
+}
+
+pub fn fold_scalars<T: Number>(_: Isa, fold: Fold, rows: Rows<T>, totals: &mut [T]) {
+    const CHAINS: usize = 8;
+    specialised!(
+        fold,
+        for (number, row) in rows.iter().enumerate() {
+            if rows.along {
+                let (groups, rest) = row.as_chunks::<CHAINS>();
+                let mut chains = [fold.identity(); CHAINS];
+                for group in groups {
+                    chains = std::array::from_fn(|chain| fold.add(chains[chain], group[chain]));
+                }
+                let total = chains.into_iter().fold(totals[number], |total, chain| fold.join(total, chain));
+                totals[number] = rest.iter().fold(total, |total, &term| fold.add(total, term));
+            } else {
+                totals.iter_mut().zip(row).for_each(|(total, &term)| *total = fold.add(*total, term));
+            }
+        }
+    );
+}
+
+pub fn fold_vectors(isa: Isa, fold: Fold, rows: Rows<f32>, totals: &mut [f32]) {
+    if rows.along {
+        dispatch!(isa, |s| specialised!(fold, along_rows(s, fold, &rows, totals)));
+    } else {
+        dispatch!(isa, |s| specialised!(fold, down_columns(s, fold, &rows, totals)));
+    }
+}
+
+/// Independent totals, to hide the latency of each addition.
+const CHAINS: usize = 4;
+
+#[inline(always)]
+fn along_rows<S: Simd>(s: S, fold: Fold, rows: &Rows<f32>, totals: &mut [f32]) {
+    let identity = s.splat(fold.identity());
+    let in_last = s.first(rows.len % S::LANES);
+    for (row, total) in rows.iter().zip(totals) {
+        let mut chains = [identity; CHAINS];
+        let mut groups = row.chunks_exact(CHAINS * S::LANES);
+        for group in &mut groups {
+            for (chain, sum) in chains.iter_mut().enumerate() {
+                *sum = fold.add_vector(*sum, s.load(&group[chain * S::LANES..]));
+            }
+        }
+        let mut sum =
+            fold.join_vectors(fold.join_vectors(chains[0], chains[1]), fold.join_vectors(chains[2], chains[3]));
+        let mut vectors = groups.remainder().chunks_exact(S::LANES);
+        for vector in &mut vectors {
+            sum = fold.add_vector(sum, s.load(vector));
+        }
+        if !vectors.remainder().is_empty() {
+            sum = fold.add_vector(sum, in_last.select(s.load_partial(vectors.remainder()), identity));
+        }
+        *total = fold.join(*total, fold.join_lanes(sum));
+    }
+}
+
+#[inline(always)]
+fn down_columns<S: Simd>(s: S, fold: Fold, rows: &Rows<f32>, totals: &mut [f32]) {
+    // A few rows at a time: the prefetcher follows each, and their sum is rounded into the totals once.
+    const BAND: usize = 8;
+    assert_eq!(totals.len(), rows.len);
+    let identity = s.splat(fold.identity());
+    for first in (0..rows.count).step_by(BAND) {
+        let height = BAND.min(rows.count - first);
+        for (vector, totals) in totals.chunks_mut(S::LANES).enumerate() {
+            let top = rows.start.wrapping_add(first * rows.stride + vector * S::LANES);
+            let mut sum = identity;
+            // SAFETY: the rows are in the tile, and have as many elements from here as the totals have.
+            unsafe {
+                if height == BAND && totals.len() == S::LANES {
+                    for row in 0..BAND {
+                        sum = fold.add_vector(sum, s.read(top.add(row * rows.stride)));
+                    }
+                    fold.join_vectors(s.load(totals), sum).store(totals);
+                } else {
+                    for row in 0..height {
+                        sum = fold.add_vector(sum, s.read_partial(top.add(row * rows.stride), totals.len()));
+                    }
+                    fold.join_vectors(s.load_partial(totals), sum).store_partial(totals);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! The engine under elementwise and row-wise kernels: it shows them any strided operands as packed tiles.
+//!
+//! An operand whose tile is already packed is used where it lies. Any other is staged in a buffer that stays
+//! in cache, and a broadcast operand is staged once for as long as its tile repeats. So the arithmetic is
+//! written for slices alone, and none of this code is generic.
+
+use smallvec::SmallVec;
+
+use crate::copy::tile::{Plane, copier};
+use crate::copy::walk::{Cursor, Walk, split_range};
+use crate::threads::with_scratch;
+use crate::{Cpu, Isa, Layout, ViewMut};
+
+/// The bytes in a tile of the widest operand.
+const TILE_BYTES: usize = 8 << 10;
+/// The bytes that all the staging buffers should fit in.
+const STAGING_BYTES: usize = 24 << 10;
+/// Rows this long repay a call each, where taking several at once would need a copy.
+const LONG_ROW: usize = 192;
+/// The rows in a transposed tile: enough to use whole cache lines.
+const TRANSPOSED_ROWS: usize = 32;
+
+/// An operand without its element type.
+#[derive(Clone, Copy)]
+pub(super) struct Operand<'a> {
+    pub(super) start: *mut u8,
+    pub(super) layout: &'a Layout,
+    pub(super) width: usize,
+    pub(super) written: bool,
+}
+
+// SAFETY: operands hold plain data, and the engine gives each tile of a written one to one thread.
+unsafe impl Sync for Operand<'_> {}
+
+impl<'a> Operand<'a> {
+    #[inline]
+    pub(super) fn written<T>(view: &'a ViewMut<T>) -> Self {
+        Self { start: view.as_mut_ptr().cast(), layout: view, width: size_of::<T>(), written: true }
+    }
+}
+
+/// Takes each operand's packed tile, and the tile's number of rows and of elements. Written tiles overlap no other.
+pub(super) type TileKernel<'a> = &'a (dyn Fn(&[*mut u8], usize, usize) + Sync);
+
+/// Whether `operand` is read from the place where another is written.
+#[inline]
+fn is_overwritten(operand: &Operand, operands: &[Operand]) -> bool {
+    !operand.written && operands.iter().any(|other| other.written && other.start == operand.start)
+}
+
+/// Runs `kernel` over tiles of any shape. The first operand is the one written, and the others broadcast to it.
+///
+/// # Safety
+/// The operands are valid for the call, and share no element unless they are the same in every way.
+pub(super) unsafe fn for_elements(cpu: Cpu, cost: usize, operands: &[Operand], kernel: TileKernel) {
+    let shape = operands[0].layout.shape();
+    let len = operands[0].layout.len();
+    let mut plain = true;
+    for operand in operands {
+        let own = operand.layout.shape();
+        let fits = own.iter().rev().zip(shape.iter().rev()).all(|(&size, &full)| size == full || size == 1);
+        assert!(fits && own.len() <= shape.len(), "{own:?} does not broadcast to {shape:?}");
+        plain = plain && operand.layout.len() == len && operand.layout.is_contiguous();
+        plain = plain && !is_overwritten(operand, operands);
+    }
+    if len == 0 {
+        return;
+    }
+    let cpu = cpu.for_work(len.saturating_mul(cost));
+    if plain {
+        const GRAIN: usize = 64;
+        return split_range(cpu, len.div_ceil(GRAIN), &|grains| {
+            let (first, end) = (grains.start * GRAIN, len.min(grains.end * GRAIN));
+            let mut starts = SmallVec::<[_; 8]>::new();
+            operands.iter().for_each(|operand| starts.push(operand.start.wrapping_add(first * operand.width)));
+            kernel(&starts, 1, end - first);
+        });
+    }
+    let mut walk = Walk::new(&layouts(operands), 0..shape.len());
+    let transposed = walk.choose_rows();
+    let (columns, area) = (walk.size(0), tile_area(operands));
+    let tile = if transposed {
+        let tile_columns = columns.min((area / walk.size(1).min(TRANSPOSED_ROWS)).next_multiple_of(16));
+        [tile_columns, (area / tile_columns).next_multiple_of(16)]
+    } else {
+        let tile_columns = columns.div_ceil(columns.div_ceil(area)).next_multiple_of(16).min(columns);
+        [tile_columns, rows_per_tile(&walk, operands.len(), area)]
+    };
+    Tiles::new(cpu.isa, operands, &walk, tile).run(cpu, walk, kernel);
+}
+
+/// Runs `kernel` over tiles whose rows are the whole of `axis`. The first operand has the full shape, and the
+/// others broadcast to it, except that a written one may have one element for each row.
+///
+/// # Safety
+/// As for [`for_elements`].
+pub(super) unsafe fn for_rows(cpu: Cpu, cost: usize, operands: &[Operand], axis: usize, kernel: TileKernel) {
+    let shape = operands[0].layout.shape();
+    for operand in operands {
+        let own = operand.layout.shape();
+        let fits = |at: usize| own[at] == shape[at] || (own[at] == 1 && at == axis);
+        assert!(own.len() == shape.len() && (0..own.len()).all(fits), "{own:?} does not match {shape:?}");
+    }
+    if operands[0].layout.is_empty() {
+        return;
+    }
+    let mut walk = Walk::along(&layouts(operands), axis);
+    let transposed = walk.choose_rows();
+    let (columns, area) = (walk.size(0), tile_area(operands));
+    let rows = if transposed {
+        (area / columns).max(1).next_multiple_of(16)
+    } else {
+        rows_per_tile(&walk, operands.len(), area)
+    };
+    let cpu = cpu.for_work(operands[0].layout.len().saturating_mul(cost));
+    Tiles::new(cpu.isa, operands, &walk, [columns, rows]).run(cpu, walk, kernel);
+}
+
+#[inline]
+fn layouts<'a>(operands: &[Operand<'a>]) -> SmallVec<[&'a Layout; 8]> {
+    operands.iter().map(|operand| operand.layout).collect()
+}
+
+#[inline]
+fn tile_area(operands: &[Operand]) -> usize {
+    let widest = operands.iter().fold(1, |widest, operand| operand.width.max(widest));
+    let staged = operands.len().saturating_sub(1).max(1);
+    (TILE_BYTES.min(STAGING_BYTES / staged) >> widest.ilog2()).max(1).next_multiple_of(256)
+}
+
+#[inline]
+fn rows_per_tile(walk: &Walk, operands: usize, area: usize) -> usize {
+    let columns = walk.size(0);
+    let has_gaps = |operand| walk.stride(0, operand) == 1 && ![0, columns].contains(&walk.stride(1, operand));
+    if columns >= LONG_ROW && (0..operands).any(has_gaps) { 1 } else { (area / columns).max(1) }
+}
+
+/// How one operand's tiles reach the kernel.
+#[derive(Clone, Copy)]
+struct Port {
+    row_stride: usize,
+    column_stride: usize,
+    /// Where its staging buffer starts in the scratch memory, if it has one.
+    buffer: Option<usize>,
+}
+
+/// What a staging buffer holds: the offset that it was read from, and its rows and columns.
+#[derive(Clone, Copy, Default)]
+struct Staged(usize, usize, usize);
+
+impl Staged {
+    fn covers(self, Self(offset, rows, columns): Self) -> bool {
+        offset == self.0 && rows <= self.1 && (columns == self.2 || (rows == 1 && columns < self.2))
+    }
+}
+
+struct Tiles<'a> {
+    isa: Isa,
+    operands: &'a [Operand<'a>],
+    ports: SmallVec<[Port; 8]>,
+    /// Columns and rows: of the operands, and of a whole tile.
+    size: [usize; 2],
+    tile: [usize; 2],
+    scratch_bytes: usize,
+}
+
+impl<'a> Tiles<'a> {
+    #[inline]
+    fn new(isa: Isa, operands: &'a [Operand<'a>], walk: &Walk, tile: [usize; 2]) -> Self {
+        let size = [walk.size(0), walk.size(1)];
+        let tile @ [columns, rows] = [tile[0], tile[1].min(size[1])];
+        let (mut ports, mut scratch_bytes) = (SmallVec::new(), 0);
+        for (number, operand) in operands.iter().enumerate() {
+            let (column_stride, row_stride) = (walk.stride(0, number), walk.stride(1, number));
+            let columns = if operand.written && column_stride == 0 { 1 } else { columns };
+            let packed = (columns == 1 || column_stride == 1) && (rows == 1 || row_stride == columns);
+            let buffer = (!packed || is_overwritten(operand, operands)).then_some(scratch_bytes);
+            if buffer.is_some() {
+                // The extra lines keep the buffers from sharing cache sets.
+                scratch_bytes += (rows * columns * operand.width + 128).next_multiple_of(64);
+            }
+            ports.push(Port { row_stride, column_stride, buffer });
+        }
+        Self { isa, operands, ports, size, tile, scratch_bytes }
+    }
+
+    #[inline]
+    fn run(&self, cpu: Cpu, mut walk: Walk, kernel: TileKernel) {
+        walk.tile(&self.tile);
+        walk.split(cpu, &|cursor| with_scratch(self.scratch_bytes, |scratch| self.visit(cursor, scratch, kernel)));
+    }
+
+    fn visit(&self, mut cursor: Cursor, scratch: &mut [u8], kernel: TileKernel) {
+        let scratch = scratch.as_mut_ptr();
+        let mut starts = SmallVec::<[_; 8]>::from_elem(scratch, self.operands.len());
+        let mut staged = SmallVec::<[_; 8]>::from_elem(Staged::default(), self.operands.len());
+        let (starts, staged, ports) = (starts.as_mut_slice(), staged.as_mut_slice(), self.ports.as_slice());
+        let stages_output =
+            self.operands.iter().zip(ports).any(|(operand, port)| operand.written && port.buffer.is_some());
+        while let Some((index, offsets)) = cursor.advance() {
+            let [columns, rows] =
+                [0, 1].map(|axis| self.tile[axis].min(self.size[axis] - index[axis] * self.tile[axis]));
+            let planes = |number: usize, buffer: usize| {
+                let (operand, Port { row_stride, column_stride, .. }) = (&self.operands[number], ports[number]);
+                let columns = if operand.written && column_stride == 0 { 1 } else { columns };
+                let start = operand.start.wrapping_add(offsets[number] * operand.width);
+                let copy = copier(operand.width).expect("elements are as wide as an integer");
+                (copy, Plane { start, row_stride, column_stride }, Plane::packed(scratch.wrapping_add(buffer), columns))
+            };
+            for (number, (operand, port)) in self.operands.iter().zip(ports).enumerate() {
+                let Some(buffer) = port.buffer else {
+                    starts[number] = operand.start.wrapping_add(offsets[number] * operand.width);
+                    continue;
+                };
+                starts[number] = scratch.wrapping_add(buffer);
+                let wanted = Staged(offsets[number], rows, columns);
+                if !operand.written && !staged[number].covers(wanted) {
+                    let (copy, place, buffer) = planes(number, buffer);
+                    // SAFETY: the tile is in the operand, and the buffer has room for a whole one.
+                    unsafe { copy(self.isa, place, buffer, rows, columns) };
+                    staged[number] = wanted;
+                }
+            }
+            kernel(starts, rows, rows * columns);
+            for (number, (operand, port)) in self.operands.iter().zip(ports).enumerate().filter(|_| stages_output) {
+                if let (true, Some(buffer)) = (operand.written, port.buffer) {
+                    let (copy, place, buffer) = planes(number, buffer);
+                    // SAFETY: as above, and no other thread has this tile.
+                    unsafe { copy(self.isa, buffer, place, rows, buffer.row_stride) };
+                }
+            }
+        }
+    }
+}

@@ -44,10 +44,15 @@ impl<'a> Rows<'a> {
 
     #[inline(always)]
     pub(crate) fn row(&self, row: usize) -> *const f32 {
-        self.start.wrapping_add(match self.offsets {
+        self.start.wrapping_add(self.offset(row))
+    }
+
+    #[inline(always)]
+    pub(super) fn offset(&self, row: usize) -> usize {
+        match self.offsets {
             Some(offsets) => offsets[row],
             None => row * self.stride,
-        })
+        }
     }
 
     /// The depth in passes of about equal size, none far above `limit`.
@@ -126,6 +131,12 @@ impl Target {
 /// # Safety
 /// The rows of `a` are readable, and the target is valid for as many rows and for `columns`.
 pub(crate) unsafe fn multiply_block(a: &Rows, b: &Panels, columns: Range<usize>, target: &Target) {
+    // SAFETY: the caller's promise, and floats have no scales.
+    unsafe { multiply_scaled(a, null(), b, columns, target) }
+}
+
+/// As [`multiply_block`], with a scale for each row of `a` if both operands are integers.
+pub(super) unsafe fn multiply_scaled(a: &Rows, scales: *const f32, b: &Panels, columns: Range<usize>, target: &Target) {
     let depth = a.segments.len() * a.len;
     assert!(!a.segments.is_empty() && depth <= b.depth() && columns.end <= b.cut.padded);
     if a.count == 0 {
@@ -156,7 +167,9 @@ pub(crate) unsafe fn multiply_block(a: &Rows, b: &Panels, columns: Range<usize>,
             let columns = next_column.min(columns.end) - column;
             let tiles = tiles(b.isa, panel.format, (columns + lanes - 1) >> lanes.ilog2());
             let ahead = Lookahead { next: panel.start, step: 0 };
-            let mut run = Run { a, rows: 0..0, depth: pass, panel, ahead, columns, target, bias, addend, finish };
+            let scales = [scales, b.scales.wrapping_add(column)];
+            let mut run =
+                Run { a, rows: 0..0, depth: pass, panel, ahead, columns, target, bias, addend, finish, scales };
             // SAFETY: the caller's promise, and the depth and the columns lie in `b`.
             unsafe { run_tiles(&mut run, tiles, b.is_packed().then_some(next)) };
             column = next_column;

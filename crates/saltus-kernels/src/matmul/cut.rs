@@ -25,7 +25,7 @@ pub(crate) struct Extent {
 /// A grid of blocks over each matrix of a batch.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Grid {
-    extent: Extent,
+    pub(crate) extent: Extent,
     row_blocks: usize,
     pub(crate) column_blocks: usize,
 }

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use super::block::{MAX_PASS_DEPTH, Rows, Target, multiply_block};
 use super::cut::{Extent, Grid};
-use super::panels::{PanelCut, Panels};
+use super::int16::Int16Rows;
+use super::panels::{Format, PanelCut, Panels};
 use super::{Epilogue, PackedMatrix, pack_into};
 use crate::threads::with_scratch;
 use crate::{Cpu, Dims, Layout, View, ViewMut};
@@ -13,14 +14,39 @@ use crate::{Cpu, Dims, Layout, View, ViewMut};
 const CACHED_LEFT: usize = 96 << 10;
 /// With no more rows than this, packing the right operand costs more than it saves.
 const MAX_ROWS_IN_PLACE: usize = 12;
+/// Reading the right operand from memory takes at least as long as multiplying this many rows by it.
+const MAX_ROWS_BOUND_BY_WEIGHTS: usize = 4;
+/// Narrower blocks share one conversion of their rows to `i16`. Wider ones each convert their own, in the cache.
+const MIN_COLUMNS_PER_CONVERSION: usize = 768;
 
 /// `out[.., m, n] = epilogue(a[.., m, k] · b[k, n])`. The columns of `out` are adjacent; all else may be strided.
 pub fn multiply_packed(cpu: Cpu, a: &View<f32>, b: &PackedMatrix, epilogue: &Epilogue, out: ViewMut<f32>) {
     let panels = b.panels();
     assert_eq!(panels.isa.without_dot(), cpu.isa.without_dot(), "packed for another instruction set");
     let product = Product::new(a, [b.depth(), b.columns()], epilogue, &out, true);
-    // SAFETY: `Product` checked the shapes, and the blocks are distinct.
-    product.for_each_block(cpu, |_, a, columns, target| unsafe { multiply_block(a, &panels, columns, target) });
+    let Some((cpu, grid)) = product.cut(cpu) else { return };
+    // A few rows are bound by reading the weights, and 16-bit floats are as short as `i16`.
+    let bound_by_weights = product.rows <= MAX_ROWS_BOUND_BY_WEIGHTS && b.format() != Format::F32;
+    // SAFETY: `Product` checked the shapes, and the blocks are distinct, as are the rows that tasks convert.
+    unsafe {
+        match b.int16_panels().filter(|_| product.a.step == 1 && !bound_by_weights) {
+            None => {
+                product.for_each(cpu, grid, |block| multiply_block(&block.a, &panels, block.columns, &block.target))
+            }
+            Some(_) if b.columns() / grid.column_blocks >= MIN_COLUMNS_PER_CONVERSION.min(b.columns()) => {
+                product.for_each(cpu, grid, |block| b.multiply_block(&block.a, block.columns, &block.target));
+            }
+            Some(rounded) => Int16Rows::with_room(product.batch_count() * product.rows, b.depth(), |converted| {
+                let rows = |block: &Block| converted.skip(block.batch * product.rows + block.first_row);
+                let converting = cpu.for_work(2 * a.len());
+                let whole_rows = Grid::new(converting.threads, Extent { panels: 1, ..grid.extent });
+                product.for_each(converting, whole_rows, |block| rows(&block).fill(panels.isa, &block.a));
+                product.for_each(cpu, grid, |block| {
+                    rows(&block).multiply(&block.a, [&panels, &rounded], block.columns, &block.target);
+                });
+            }),
+        }
+    }
 }
 
 /// `out[.., m, n] = epilogue(a[.., m, k] · b[.., k, n])`, where all have the same leading axes.
@@ -33,7 +59,8 @@ pub fn multiply(cpu: Cpu, a: &View<f32>, b: &View<f32>, epilogue: &Epilogue, out
     let product = Product::new(a, [depth, columns], epilogue, &out, shared);
     let in_place = column_stride == 1 && columns.is_multiple_of(cpu.isa.lanes()) && product.rows <= MAX_ROWS_IN_PLACE;
     let (cut, product) = (PanelCut::new(cpu.isa, columns), Product { max_rows: usize::MAX, ..product });
-    product.for_each_block(cpu, |batch, a, block, target| {
+    let Some((cpu, grid)) = product.cut(cpu) else { return };
+    product.for_each(cpu, grid, |Block { batch, ref a, columns: block, ref target, .. }| {
         let start = b.as_ptr().wrapping_add(batches.nth_position(batch));
         if in_place {
             // SAFETY: the rows of `b` are whole vectors, `Product` checked the shapes, and the blocks are distinct.
@@ -136,17 +163,22 @@ impl<'a> Product<'a> {
         }
     }
 
-    /// Calls `block`, in parallel, with the batch, the rows, the columns and the target of each block.
-    fn for_each_block(&self, cpu: Cpu, block: impl Fn(usize, &Rows, Range<usize>, &Target) + Sync) {
-        let (cut, rows) = (PanelCut::new(cpu.isa, self.columns), self.rows);
-        let batches: usize = self.batches[0].shape.iter().product();
-        if batches == 0 || rows == 0 || self.columns == 0 {
-            return;
-        }
-        // Few rows are bound by reading the right operand, which costs about as much as four rows do.
-        let cpu = cpu.for_work((batches * rows.max(4) * cut.padded).saturating_mul(self.a.len.max(8)) / 8);
+    fn batch_count(&self) -> usize {
+        self.batches[0].shape.iter().product()
+    }
+
+    /// The threads that the product repays, and its blocks, unless it is empty.
+    fn cut(&self, cpu: Cpu) -> Option<(Cpu, Grid)> {
+        let (cut, batches, rows) = (PanelCut::new(cpu.isa, self.columns), self.batch_count(), self.rows);
+        let work = batches * rows.max(MAX_ROWS_BOUND_BY_WEIGHTS) * cut.padded;
+        let cpu = cpu.for_work(work.saturating_mul(self.a.len.max(8)) / 8);
         let extent = Extent { batches, rows, max_rows: self.max_rows, panels: cut.count(), panel_width: cut.width };
-        Grid::new(cpu.threads, extent).for_each(cpu, |batch, rows, panels| {
+        (rows > 0 && work > 0).then(|| (cpu, Grid::new(cpu.threads, extent)))
+    }
+
+    fn for_each(&self, cpu: Cpu, grid: Grid, task: impl Fn(Block) + Sync) {
+        let cut = PanelCut::new(cpu.isa, self.columns);
+        grid.for_each(cpu, |batch, rows, panels| {
             let this = self;
             let [a_at, out_at, residual_at] = this.batches.each_ref().map(|it| it.position(batch, rows.start));
             let a = Rows { start: this.a.start.wrapping_add(a_at), count: rows.len(), ..this.a };
@@ -154,7 +186,17 @@ impl<'a> Product<'a> {
             if !target.residual.is_null() {
                 target.residual = target.residual.wrapping_add(residual_at);
             }
-            block(batch, &a, cut.start(panels.start)..cut.start(panels.end).min(this.columns), &target);
+            let columns = cut.start(panels.start)..cut.start(panels.end).min(this.columns);
+            task(Block { batch, first_row: rows.start, a, columns, target });
         });
     }
+}
+
+/// One task's share of a product.
+struct Block<'a> {
+    batch: usize,
+    first_row: usize,
+    a: Rows<'a>,
+    columns: Range<usize>,
+    target: Target,
 }

@@ -62,6 +62,19 @@ impl Operands for Bf16Weights {
     }
 }
 
+/// Pairs of `i16` on both sides.
+#[cfg(target_arch = "x86_64")]
+pub(super) struct Int16Pairs;
+#[cfg(target_arch = "x86_64")]
+impl Operands for Int16Pairs {
+    const INTEGER: bool = true;
+
+    #[inline(always)]
+    fn add_product<S: Simd>(sum: I32<S>, a: I32<S>, b: I32<S>) -> I32<S> {
+        sum.dot_i16(a, b)
+    }
+}
+
 /// The part of the depth that one call sums: `len` words from each of `segments`, starting `skipped` words in.
 #[derive(Clone, Copy)]
 pub(crate) struct Depth<'a> {
@@ -137,13 +150,15 @@ pub(super) struct Run<'a> {
     pub(super) ahead: Lookahead,
     /// The columns to write, which reach into the panel's last vector.
     pub(super) columns: usize,
-    /// Starts at the panel's first column. The kernel itself uses its output, `alpha` and scales.
+    /// Starts at the panel's first column. The kernel itself uses only its output and `alpha`.
     pub(super) target: Target,
     /// Added to every row, unless null.
     pub(super) bias: *const f32,
     /// A matrix to add, and its stride, unless null.
     pub(super) addend: (*const f32, usize),
     pub(super) finish: Finish,
+    /// What one step of an integer sum is worth: a factor for each row, and one for each of the panel's columns.
+    pub(super) scales: [*const f32; 2],
 }
 
 /// Multiplies and stores a run, `R` rows at a time.
@@ -193,7 +208,11 @@ unsafe fn store<S: Simd, O: Operands, const R: usize, const V: usize>(
     // SAFETY: the caller's promise; reads and writes are cut to the run's rows and columns.
     unsafe {
         update!(|r, v| if O::INTEGER { sums[r][v].to_f32() } else { sums[r][v].bits_as_f32() });
-        if target.alpha != 1.0 {
+        if O::INTEGER {
+            let [row_scales, column_scales] = run.scales;
+            update!(|r, v| tile[r][v] * s.read(column_scales.add(v * S::LANES)));
+            update!(|r, v| tile[r][v] * (*row_scales.add(row + r.min(last)) * target.alpha));
+        } else if target.alpha != 1.0 {
             update!(|r, v| tile[r][v] * target.alpha);
         }
         if !run.bias.is_null() {

@@ -14,8 +14,10 @@ pub(crate) mod block;
 pub(crate) mod cut;
 mod driver;
 mod epilogue;
+mod int16;
 pub(crate) mod micro;
 mod pack;
+mod packed;
 pub(crate) mod panels;
 mod plain;
 #[cfg(test)]
@@ -24,7 +26,7 @@ mod tiles;
 
 pub use driver::{multiply, multiply_packed};
 pub use epilogue::{Combine, Epilogue};
-pub use pack::PackedMatrix;
 pub(crate) use pack::pack_into;
+pub use packed::PackedMatrix;
 pub use panels::Format;
 pub use plain::{Ring, multiply_plain};

@@ -1,114 +1,9 @@
-//! Copying a right operand into panels, in 16 bits where that loses nothing.
-
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-
-use half::f16;
+//! Copying a right operand into panels.
 
 use super::panels::{Format, PanelCut, Panels};
 use crate::simd::{F32, I32, MAX_LANES, Simd, dispatch};
 use crate::threads::with_scratch;
-use crate::{Buffer, Cpu, Isa, View};
-
-/// Smaller matrices stay in `f32`: they live in the cache, where widening would only cost time.
-const MIN_NARROWED_LEN: usize = 1 << 14;
-/// A task packs this many rows of [`TASK_PANELS`] panels, which keeps its reads and its writes in long runs.
-const TASK_ROWS: usize = 128;
-const TASK_PANELS: usize = 4;
-
-/// A constant right operand, packed once for one instruction set.
-pub struct PackedMatrix {
-    isa: Isa,
-    depth: usize,
-    columns: usize,
-    format: Format,
-    data: Buffer<u8>,
-}
-
-impl PackedMatrix {
-    /// Packs a `[depth, columns]` matrix of any strides, in 16 bits if every element fits exactly.
-    pub fn new(cpu: Cpu, matrix: &View<f32>) -> Self {
-        Self::side_by_side(cpu, std::slice::from_ref(matrix))
-    }
-
-    /// Packs matrices of one depth as if they were joined along their columns.
-    pub fn side_by_side(cpu: Cpu, parts: &[View<f32>]) -> Self {
-        let depth = parts[0].shape()[0];
-        assert!(parts.iter().all(|part| part.rank() == 2 && part.shape()[0] == depth), "matrices of one depth");
-        let sources: Vec<_> = parts.iter().map(Source::new).collect();
-        let columns = sources.iter().map(|source| source.columns).sum();
-        let narrow = depth * columns >= MIN_NARROWED_LEN && PanelCut::new(cpu.isa, columns).standard_end > 0;
-        [Format::Bf16, Format::F16, Format::F32]
-            .into_iter()
-            .filter(|&format| format == Format::F32 || narrow && parts.iter().all(|part| sample_fits(part, format)))
-            .find_map(|format| Self::pack_as(cpu, &sources, format, depth, columns))
-            .expect("every float fits f32")
-    }
-
-    fn pack_as(cpu: Cpu, sources: &[Source], format: Format, depth: usize, columns: usize) -> Option<Self> {
-        let cut = PanelCut::new(cpu.isa, columns);
-        // SAFETY: the tasks below write every byte, or the buffer is dropped unread.
-        let data = unsafe { Buffer::try_unfilled(Panels::packed_bytes(cut, format, depth)) }.expect("out of memory");
-        let packed = Self { isa: cpu.isa, depth, columns, format, data };
-        let (target, lossy) = (crate::threads::SharedPtr(packed.data.start()), AtomicBool::new(false));
-        let row_tasks = depth.div_ceil(TASK_ROWS);
-        cpu.for_work(depth * columns).for_each(cut.count().div_ceil(TASK_PANELS) * row_tasks, |task| {
-            let (first_panel, first_row) = (task / row_tasks * TASK_PANELS, task % row_tasks * TASK_ROWS);
-            let rows = TASK_ROWS.min(depth - first_row);
-            for column in (first_panel..cut.count().min(first_panel + TASK_PANELS)).map(|panel| cut.start(panel)) {
-                let width = cut.width_at(column);
-                let stored = if column < cut.standard_end { format } else { Format::F32 };
-                let offset = column * depth * format.bytes() + first_row * width * stored.bytes();
-                let piece = Piece { first_row, rows, column, width };
-                // SAFETY: the piece lies in the sources, and its place in the buffer is this task's alone.
-                if !lossy.load(Relaxed) && !unsafe { piece.store(cpu.isa, sources, stored, target.get().add(offset)) } {
-                    lossy.store(true, Relaxed);
-                }
-            }
-        });
-        (!lossy.into_inner()).then_some(packed)
-    }
-
-    /// The number of rows, which a product sums over.
-    pub fn depth(&self) -> usize {
-        self.depth
-    }
-
-    /// The number of columns.
-    pub fn columns(&self) -> usize {
-        self.columns
-    }
-
-    /// How the elements are stored.
-    pub fn format(&self) -> Format {
-        self.format
-    }
-
-    /// Copies out one column, so that a table of embeddings can share the matrix that projects onto it.
-    pub fn read_column(&self, column: usize, target: &mut [f32]) {
-        assert!(column < self.columns && target.len() == self.depth);
-        let (panels, lanes) = (self.panels(), self.isa.lanes());
-        let first = (column - column % panels.cut.width).min(panels.cut.standard_end);
-        let (panel, place) = (panels.panel(first, 0), column - first);
-        for (row, element) in target.iter_mut().enumerate() {
-            // SAFETY: the row and the place lie in the panel.
-            *element = unsafe {
-                let row = panel.start.add(row * panel.row_bytes);
-                match panel.format {
-                    Format::F32 => row.cast::<f32>().add(place).read(),
-                    Format::F16 => row.cast::<f16>().add(place).read().to_f32(),
-                    Format::Bf16 => {
-                        let word = row.cast::<u32>().add(place / (2 * lanes) * lanes + place % lanes).read();
-                        f32::from_bits(if place / lanes % 2 == 0 { word << 16 } else { word & 0xffff_0000 })
-                    }
-                }
-            };
-        }
-    }
-
-    pub(crate) fn panels(&self) -> Panels<'_> {
-        Panels::formatted(self.isa, &self.data, self.format, self.depth, self.columns)
-    }
-}
+use crate::{Isa, View};
 
 /// Packs a `[depth, columns]` matrix of any strides as `f32`, on this thread, into [`Panels::packed_len`] elements.
 pub(crate) fn pack_into<'a>(isa: Isa, matrix: &View<f32>, target: &'a mut [f32]) -> Panels<'a> {
@@ -122,20 +17,10 @@ pub(crate) fn pack_into<'a>(isa: Isa, matrix: &View<f32>, target: &'a mut [f32])
     Panels::packed(isa, target, depth, source.columns)
 }
 
-/// Whether a few scattered elements fit `format`, which spares most matrices a doomed attempt.
-fn sample_fits(matrix: &View<f32>, format: Format) -> bool {
-    let (depth, columns) = (matrix.shape()[0], matrix.shape()[1]);
-    matrix.is_empty()
-        || (0..32).map(|i| *matrix.get(&[i * 7 % depth, i * 13 % columns])).all(|value| match format {
-            Format::Bf16 => value.to_bits() as u16 == 0,
-            _ => f16::from_f32(value).to_f32() == value,
-        })
-}
-
 /// A matrix to pack.
-struct Source {
+pub(super) struct Source {
     start: *const f32,
-    columns: usize,
+    pub(super) columns: usize,
     row_stride: usize,
     column_stride: usize,
 }
@@ -144,7 +29,7 @@ struct Source {
 unsafe impl Sync for Source {}
 
 impl Source {
-    fn new(matrix: &View<f32>) -> Self {
+    pub(super) fn new(matrix: &View<f32>) -> Self {
         let (&[_, columns], &[row_stride, column_stride]) = (matrix.shape(), matrix.strides()) else {
             panic!("a matrix has two axes");
         };
@@ -153,11 +38,11 @@ impl Source {
 }
 
 /// Some rows of one panel.
-struct Piece {
-    first_row: usize,
-    rows: usize,
-    column: usize,
-    width: usize,
+pub(super) struct Piece {
+    pub(super) first_row: usize,
+    pub(super) rows: usize,
+    pub(super) column: usize,
+    pub(super) width: usize,
 }
 
 impl Piece {
@@ -165,7 +50,7 @@ impl Piece {
     ///
     /// # Safety
     /// The rows lie in the sources, and `target` has room for the piece.
-    unsafe fn store(&self, isa: Isa, sources: &[Source], format: Format, target: *mut u8) -> bool {
+    pub(super) unsafe fn store(&self, isa: Isa, sources: &[Source], format: Format, target: *mut u8) -> bool {
         if format == Format::F32 {
             // SAFETY: the caller's promise.
             unsafe { self.gather(isa, sources, target.cast()) };

@@ -2,8 +2,11 @@
 
 use std::marker::PhantomData;
 use std::ops::Range;
+use std::ptr::null;
 
+use super::micro::{Bf16Weights, F16Weights, Floats, Operands};
 use crate::Isa;
+use crate::simd::{F32, Simd};
 
 /// How the elements of a packed matrix are stored. The 16-bit floats are used only where they lose nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,13 +17,16 @@ pub enum Format {
     F16,
     /// The top half of each float. Two vectors share the words of one, which makes widening one instruction.
     Bf16,
+    /// Scaled integers. A word holds two neighbouring rows, and counts as one step of depth.
+    Int16,
 }
 
 impl Format {
     /// The bytes that one column takes for one step of depth.
+    #[inline]
     pub(crate) fn bytes(self) -> usize {
         match self {
-            Self::F32 => 4,
+            Self::F32 | Self::Int16 => 4,
             Self::F16 | Self::Bf16 => 2,
         }
     }
@@ -79,7 +85,7 @@ pub(crate) struct Panels<'a> {
     pub(crate) isa: Isa,
     pub(crate) cut: PanelCut,
     start: *const u8,
-    /// The format of the standard panels. A last panel of another width is always `f32`.
+    /// The format of the standard panels. A last panel of another width is never in 16-bit floats.
     format: Format,
     /// The bytes from one standard panel to the next, for each of its columns.
     column_bytes: usize,
@@ -87,6 +93,8 @@ pub(crate) struct Panels<'a> {
     /// The bytes from one row to the next, if the matrix is not packed.
     row_bytes: Option<usize>,
     first_row: usize,
+    /// What one step of each column is worth, in [`Format::Int16`].
+    pub(super) scales: *const f32,
     borrow: PhantomData<&'a [u8]>,
 }
 
@@ -99,6 +107,26 @@ pub(crate) struct Panel {
     pub(crate) start: *const u8,
     pub(crate) row_bytes: usize,
     pub(crate) format: Format,
+}
+
+impl Panel {
+    /// Vector `index` of a row of floats.
+    ///
+    /// # Safety
+    /// The vector lies in the panel.
+    #[inline(always)]
+    pub(super) unsafe fn read<S: Simd>(&self, s: S, row: usize, index: usize) -> F32<S> {
+        // SAFETY: the caller's promise.
+        let bits = unsafe {
+            let row = self.start.add(row * self.row_bytes);
+            match self.format {
+                Format::F16 => F16Weights::read(s, row, index),
+                Format::Bf16 => Bf16Weights::read(s, row, index),
+                Format::F32 | Format::Int16 => Floats::read(s, row, index),
+            }
+        };
+        bits.bits_as_f32()
+    }
 }
 
 impl<'a> Panels<'a> {
@@ -118,7 +146,22 @@ impl<'a> Panels<'a> {
         let cut = PanelCut::new(isa, columns);
         assert!(data.len() >= Self::packed_bytes(cut, format, depth), "the packed matrix is too short");
         let (start, column_bytes) = (data.as_ptr(), depth * format.bytes());
-        Self { isa, cut, start, format, column_bytes, depth, row_bytes: None, first_row: 0, borrow: PhantomData }
+        Self {
+            isa,
+            cut,
+            start,
+            format,
+            column_bytes,
+            depth,
+            row_bytes: None,
+            first_row: 0,
+            scales: null(),
+            borrow: PhantomData,
+        }
+    }
+
+    pub(super) fn int16(isa: Isa, words: &'a [u8], scales: &'a [f32], depth: usize) -> Self {
+        Self { scales: scales.as_ptr(), ..Self::formatted(isa, words, Format::Int16, depth, scales.len()) }
     }
 
     #[inline]
@@ -134,7 +177,18 @@ impl<'a> Panels<'a> {
     pub(crate) unsafe fn in_place(isa: Isa, start: *const f32, stride: usize, depth: usize, columns: usize) -> Self {
         let (cut, start, column_bytes) = (PanelCut::new(isa, columns), start.cast(), size_of::<f32>());
         let row_bytes = Some(stride * size_of::<f32>());
-        Self { isa, cut, start, format: Format::F32, column_bytes, depth, row_bytes, first_row: 0, borrow: PhantomData }
+        Self {
+            isa,
+            cut,
+            start,
+            format: Format::F32,
+            column_bytes,
+            depth,
+            row_bytes,
+            first_row: 0,
+            scales: null(),
+            borrow: PhantomData,
+        }
     }
 
     /// The same matrix without its first `rows` rows.
@@ -159,7 +213,7 @@ impl<'a> Panels<'a> {
     /// The panel that starts at `column`, from `row` on.
     #[inline]
     pub(super) fn panel(&self, column: usize, row: usize) -> Panel {
-        let format = if column < self.cut.standard_end { self.format } else { Format::F32 };
+        let format = if column < self.cut.standard_end || self.format.bytes() == 4 { self.format } else { Format::F32 };
         let row_bytes = self.row_bytes.unwrap_or(self.cut.width_at(column) * format.bytes());
         let start = self.start.wrapping_add(column * self.column_bytes + (self.first_row + row) * row_bytes);
         Panel { start, row_bytes, format }

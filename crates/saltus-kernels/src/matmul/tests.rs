@@ -185,3 +185,37 @@ fn plain_products_wrap_and_follow_strides() {
         }
     }
 }
+
+#[test]
+fn int16_products_are_close_and_leave_unscalable_rows_to_floats() {
+    for [rows, depth, columns] in [[23, 65, 150], [7, 1601, 100]] {
+        let (mut a, mut weights) = (noise(rows * depth, 1), noise(depth * columns, 2));
+        // An outlier that meets zero weights: the result rests wholly on the elements that it would starve.
+        weights[3 * columns..4 * columns].fill(0.0);
+        a[3] = 1e6;
+        a[depth + 9] = f32::NAN;
+        a[3 * depth + 1] = f32::INFINITY;
+        a[4 * depth..5 * depth].fill(0.0);
+        // A row that is parallel to a column has the largest sum there can be.
+        (0..depth).for_each(|k| a[5 * depth + k] = weights[k * columns] / 4.0);
+        let (bias, residual) = (noise(columns, 3), noise(rows * columns, 4));
+        let (a, b) = (View::contiguous(&a, &[1, rows, depth]), View::contiguous(&weights, &[1, depth, columns]));
+        let residual = Some((Combine::AddAfter, View::contiguous(&residual, &[1, rows, columns])));
+        let epilogue = Epilogue { alpha: 0.5, bias: Some(&bias), activation: Activation::Relu, residual };
+        check(&a, &b, &epilogue, 1e-5 * depth as f64, |cpu, out| {
+            let packed = PackedMatrix::new(cpu, &b.clone().selected(0, 0)).with_int16(cpu);
+            assert_eq!(packed.has_int16(), matches!(cpu.isa, Isa::Avx2 | Isa::Avx2Vnni | Isa::Avx512Vnni));
+            multiply_packed(cpu, &a, &packed, &epilogue, out);
+        });
+    }
+}
+
+#[test]
+fn weights_that_are_not_finite_stay_in_floats() {
+    let cpu = Cpu { isa: Isa::best(), threads: 1 };
+    for spoiler in [f32::NAN, f32::INFINITY, 1e30] {
+        let mut weights = noise(64 * 128, 1);
+        weights[777] = spoiler;
+        assert!(!PackedMatrix::new(cpu, &View::contiguous(&weights, &[64, 128])).with_int16(cpu).has_int16());
+    }
+}

@@ -1,6 +1,6 @@
 //! The tile sizes of each instruction set.
 
-use super::micro::{Bf16Weights, F16Weights, Floats, Run, kernel};
+use super::micro::{self, Run, kernel};
 use super::panels::Format;
 use crate::{Isa, simd};
 
@@ -19,33 +19,53 @@ macro_rules! tiles {
 
 /// Sixteen-bit floats fill only standard panels.
 macro_rules! tiles_for_32_registers {
-    ($simd:ty, $format:expr) => {
-        match $format {
-            Format::F32 => tiles!($simd, Floats;
-                1: [2, 8], 2: [1, 4, 6, 8], 3: [1, 4, 7, 8], 4: [1, 2, 3, 4, 5, 6], 5: [1, 4, 5]),
-            Format::F16 => tiles!($simd, F16Weights; 1: [], 2: [], 3: [], 4: [1, 2, 4, 5, 6]),
-            Format::Bf16 => tiles!($simd, Bf16Weights; 1: [], 2: [], 3: [], 4: [1, 2, 4, 5, 6]),
-        }
+    (any $simd:ty, $operands:ty) => {
+        tiles!($simd, $operands; 1: [2, 8], 2: [1, 4, 6, 8], 3: [1, 4, 7, 8], 4: [1, 2, 3, 4, 5, 6], 5: [1, 4, 5])
+    };
+    (standard $simd:ty, $operands:ty) => {
+        tiles!($simd, $operands; 1: [], 2: [], 3: [], 4: [1, 2, 4, 5, 6])
+    };
+}
+
+#[cfg(target_arch = "x86_64")]
+macro_rules! tiles_for_16_registers {
+    (any $simd:ty, $operands:ty) => {
+        tiles!($simd, $operands; 1: [2, 8], 2: [1, 2, 4, 5, 6], 3: [1, 3, 4])
+    };
+    (standard $simd:ty, $operands:ty) => {
+        tiles!($simd, $operands; 1: [], 2: [1, 2, 5, 6])
     };
 }
 
 /// The micro-kernels for panels `vectors` wide, lowest first.
 #[inline]
 pub(super) fn tiles(isa: Isa, format: Format, vectors: usize) -> &'static [Tile] {
-    let table: &[&[Tile]] = match (isa.without_dot(), format) {
+    macro_rules! floats {
+        ($tiles:ident, $simd:ty) => {
+            match format {
+                Format::F16 => $tiles!(standard $simd, micro::F16Weights),
+                Format::Bf16 => $tiles!(standard $simd, micro::Bf16Weights),
+                _ => $tiles!(any $simd, micro::Floats),
+            }
+        };
+    }
+    let table: &[&[Tile]] = match (isa, format) {
         #[cfg(target_arch = "x86_64")]
-        (Isa::Avx512, _) => tiles_for_32_registers!(simd::Avx512<false>, format),
+        (Isa::Avx512Vnni, Format::Int16) => tiles_for_32_registers!(any simd::Avx512<true>, micro::Int16Pairs),
+        #[cfg(target_arch = "x86_64")]
+        (Isa::Avx2Vnni, Format::Int16) => tiles_for_16_registers!(any simd::Avx2<true>, micro::Int16Pairs),
+        #[cfg(target_arch = "x86_64")]
+        (Isa::Avx2, Format::Int16) => tiles_for_16_registers!(any simd::Avx2<false>, micro::Int16Pairs),
+        (_, Format::Int16) => unreachable!("{isa} gains nothing from i16, so no matrix is packed in it"),
+        #[cfg(target_arch = "x86_64")]
+        (Isa::Avx512 | Isa::Avx512Vnni, _) => floats!(tiles_for_32_registers, simd::Avx512<false>),
+        #[cfg(target_arch = "x86_64")]
+        (Isa::Avx2 | Isa::Avx2Vnni, _) => floats!(tiles_for_16_registers, simd::Avx2<false>),
         #[cfg(target_arch = "aarch64")]
-        (Isa::Neon, _) => tiles_for_32_registers!(simd::Neon<false>, format),
-        #[cfg(target_arch = "x86_64")]
-        (Isa::Avx2, Format::F32) => tiles!(simd::Avx2<false>, Floats; 1: [2, 8], 2: [1, 2, 4, 5, 6], 3: [1, 3, 4]),
-        #[cfg(target_arch = "x86_64")]
-        (Isa::Avx2, Format::F16) => tiles!(simd::Avx2<false>, F16Weights; 1: [], 2: [1, 2, 5, 6]),
-        #[cfg(target_arch = "x86_64")]
-        (Isa::Avx2, Format::Bf16) => tiles!(simd::Avx2<false>, Bf16Weights; 1: [], 2: [1, 2, 5, 6]),
-        (_, Format::F32) => tiles!(simd::Portable, Floats; 1: [4], 2: [1, 4], 3: [3]),
-        (_, Format::F16) => tiles!(simd::Portable, F16Weights; 1: [], 2: [1, 4]),
-        (_, Format::Bf16) => tiles!(simd::Portable, Bf16Weights; 1: [], 2: [1, 4]),
+        (Isa::Neon | Isa::NeonDot, _) => floats!(tiles_for_32_registers, simd::Neon<false>),
+        (_, Format::F32) => tiles!(simd::Portable, micro::Floats; 1: [4], 2: [1, 4], 3: [3]),
+        (_, Format::F16) => tiles!(simd::Portable, micro::F16Weights; 1: [], 2: [1, 4]),
+        (_, Format::Bf16) => tiles!(simd::Portable, micro::Bf16Weights; 1: [], 2: [1, 4]),
     };
     table[vectors - 1]
 }

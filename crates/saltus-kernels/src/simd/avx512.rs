@@ -41,10 +41,15 @@ type Floats = __m512;
 type Ints = __m512i;
 type Flags = __mmask16;
 
-#[inline(always)]
-fn lane_indices(index: impl Fn(i32) -> i32) -> Ints {
-    cast(std::array::from_fn::<i32, 16, _>(|lane| index(lane as i32)))
-}
+/// Where each lane of a result comes from, counting through two vectors.
+const ZIP: [[i32; 16]; 2] = [
+    [0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23],
+    [8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31],
+];
+const UNZIP: [[i32; 16]; 2] = [
+    [0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30],
+    [1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31],
+];
 
 #[inline(always)]
 fn first_lanes(count: usize) -> Flags {
@@ -75,12 +80,12 @@ impl<const VNNI: bool> Primitives for Avx512<VNNI> {
         f32_le(a: Floats, b: Floats) -> Flags = _mm512_cmp_ps_mask::<_CMP_LE_OQ>(a, b);
         f32_select(flags: Flags, set: Floats, clear: Floats) -> Floats = _mm512_mask_blend_ps(flags, clear, set);
         f32_zip(a: Floats, b: Floats) -> [Floats; 2] = [
-            _mm512_permutex2var_ps(a, lane_indices(|lane| lane / 2 + lane % 2 * 16), b),
-            _mm512_permutex2var_ps(a, lane_indices(|lane| lane / 2 + lane % 2 * 16 + 8), b),
+            _mm512_permutex2var_ps(a, cast(ZIP[0]), b),
+            _mm512_permutex2var_ps(a, cast(ZIP[1]), b),
         ];
         f32_unzip(a: Floats, b: Floats) -> [Floats; 2] = [
-            _mm512_permutex2var_ps(a, lane_indices(|lane| lane * 2), b),
-            _mm512_permutex2var_ps(a, lane_indices(|lane| lane * 2 + 1), b),
+            _mm512_permutex2var_ps(a, cast(UNZIP[0]), b),
+            _mm512_permutex2var_ps(a, cast(UNZIP[1]), b),
         ];
         f32_swap(a: Floats, distance: usize) -> Floats = match distance {
             1 => _mm512_permute_ps::<0b10_11_00_01>(a),

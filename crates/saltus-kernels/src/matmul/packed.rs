@@ -1,0 +1,156 @@
+//! Constant right operands, packed once, in 16 bits where that loses nothing.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use half::f16;
+
+use super::block::{Rows, Target, multiply_block};
+use super::int16::{Int16Matrix, Int16Rows};
+use super::pack::{Piece, Source};
+use super::panels::{Format, PanelCut, Panels};
+use crate::simd::dispatch;
+use crate::threads::SharedPtr;
+use crate::{Buffer, Cpu, Isa, View};
+
+/// Smaller matrices stay in `f32`: they live in the cache, where widening would only cost time.
+const MIN_NARROWED_LEN: usize = 1 << 14;
+/// A task packs this many rows of [`TASK_PANELS`] panels, which keeps its reads and its writes in long runs.
+const TASK_ROWS: usize = 128;
+const TASK_PANELS: usize = 4;
+
+/// A constant right operand, packed once for one instruction set.
+pub struct PackedMatrix {
+    isa: Isa,
+    depth: usize,
+    columns: usize,
+    format: Format,
+    data: Buffer<u8>,
+    rounded: Option<Int16Matrix>,
+}
+
+impl PackedMatrix {
+    /// Packs a `[depth, columns]` matrix of any strides, in 16 bits if every element fits exactly.
+    pub fn new(cpu: Cpu, matrix: &View<f32>) -> Self {
+        Self::side_by_side(cpu, std::slice::from_ref(matrix))
+    }
+
+    /// Packs matrices of one depth as if they were joined along their columns.
+    pub fn side_by_side(cpu: Cpu, parts: &[View<f32>]) -> Self {
+        let depth = parts[0].shape()[0];
+        assert!(parts.iter().all(|part| part.rank() == 2 && part.shape()[0] == depth), "matrices of one depth");
+        let sources: Vec<_> = parts.iter().map(Source::new).collect();
+        let columns = sources.iter().map(|source| source.columns).sum();
+        let narrow = depth * columns >= MIN_NARROWED_LEN && PanelCut::new(cpu.isa, columns).standard_end > 0;
+        [Format::Bf16, Format::F16, Format::F32]
+            .into_iter()
+            .filter(|&format| format == Format::F32 || narrow && parts.iter().all(|part| sample_fits(part, format)))
+            .find_map(|format| Self::pack_as(cpu, &sources, format, depth, columns))
+            .expect("every float fits f32")
+    }
+
+    /// Lets products run in `i16` wherever that is faster, at an error of about 1e-4 of a typical result.
+    ///
+    /// The exact matrix is kept too, for rows that hold NaN, infinity or outliers.
+    #[must_use]
+    pub fn with_int16(mut self, cpu: Cpu) -> Self {
+        assert_eq!(cpu.isa, self.isa, "packed for another instruction set");
+        self.rounded = Int16Matrix::new(cpu, &self.panels());
+        self
+    }
+
+    /// Whether products may run in `i16`.
+    pub fn has_int16(&self) -> bool {
+        self.rounded.is_some()
+    }
+
+    fn pack_as(cpu: Cpu, sources: &[Source], format: Format, depth: usize, columns: usize) -> Option<Self> {
+        let cut = PanelCut::new(cpu.isa, columns);
+        // SAFETY: the tasks below write every byte, or the buffer is dropped unread.
+        let data = unsafe { Buffer::try_unfilled(Panels::packed_bytes(cut, format, depth)) }.expect("out of memory");
+        let packed = Self { isa: cpu.isa, depth, columns, format, data, rounded: None };
+        let (target, lossy) = (SharedPtr(packed.data.start()), AtomicBool::new(false));
+        let row_tasks = depth.div_ceil(TASK_ROWS);
+        cpu.for_work(depth * columns).for_each(cut.count().div_ceil(TASK_PANELS) * row_tasks, |task| {
+            let (first_panel, first_row) = (task / row_tasks * TASK_PANELS, task % row_tasks * TASK_ROWS);
+            let rows = TASK_ROWS.min(depth - first_row);
+            for column in (first_panel..cut.count().min(first_panel + TASK_PANELS)).map(|panel| cut.start(panel)) {
+                let width = cut.width_at(column);
+                let stored = if column < cut.standard_end { format } else { Format::F32 };
+                let offset = column * depth * format.bytes() + first_row * width * stored.bytes();
+                let piece = Piece { first_row, rows, column, width };
+                // SAFETY: the piece lies in the sources, and its place in the buffer is this task's alone.
+                if !lossy.load(Relaxed) && !unsafe { piece.store(cpu.isa, sources, stored, target.get().add(offset)) } {
+                    lossy.store(true, Relaxed);
+                }
+            }
+        });
+        (!lossy.into_inner()).then_some(packed)
+    }
+
+    /// The number of rows, which a product sums over.
+    pub fn depth(&self) -> usize {
+        self.depth
+    }
+
+    /// The number of columns.
+    pub fn columns(&self) -> usize {
+        self.columns
+    }
+
+    /// How the elements are stored.
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    /// Copies out one column, so that a table of embeddings can share the matrix that projects onto it.
+    pub fn read_column(&self, column: usize, target: &mut [f32]) {
+        assert!(column < self.columns && target.len() == self.depth);
+        let (panels, lanes) = (self.panels(), self.isa.lanes());
+        let first = (column - column % panels.cut.width).min(panels.cut.standard_end);
+        let (panel, place) = (panels.panel(first, 0), column - first);
+        dispatch!(self.isa, |s| for (row, element) in target.iter_mut().enumerate() {
+            // SAFETY: the row and the place lie in the panel.
+            *element = unsafe { panel.read(s, row, place / lanes) }.lanes()[place % lanes];
+        });
+    }
+
+    /// As [`multiply_block`] over the whole depth, in `i16` if the matrix has that form.
+    ///
+    /// Every call converts `a` anew, so a call should cover many columns.
+    ///
+    /// # Safety
+    /// As for [`multiply_block`].
+    pub(crate) unsafe fn multiply_block(&self, a: &Rows, columns: Range<usize>, target: &Target) {
+        assert_eq!(a.segments.len() * a.len, self.depth);
+        let exact = self.panels();
+        // SAFETY: the caller's promise, and the room is this call's alone.
+        unsafe {
+            match self.int16_panels().filter(|_| a.step == 1) {
+                Some(rounded) => Int16Rows::with_room(a.count, self.depth, |converted| {
+                    converted.fill(self.isa, a);
+                    converted.multiply(a, [&exact, &rounded], columns, target);
+                }),
+                None => multiply_block(a, &exact, columns, target),
+            }
+        }
+    }
+
+    pub(super) fn int16_panels(&self) -> Option<Panels<'_>> {
+        self.rounded.as_ref().map(|rounded| rounded.panels(self.isa, self.depth))
+    }
+
+    pub(crate) fn panels(&self) -> Panels<'_> {
+        Panels::formatted(self.isa, &self.data, self.format, self.depth, self.columns)
+    }
+}
+
+/// Whether a few scattered elements fit `format`, which spares most matrices a doomed attempt.
+fn sample_fits(matrix: &View<f32>, format: Format) -> bool {
+    let (depth, columns) = (matrix.shape()[0], matrix.shape()[1]);
+    matrix.is_empty()
+        || (0..32).map(|i| *matrix.get(&[i * 7 % depth, i * 13 % columns])).all(|value| match format {
+            Format::Bf16 => value.to_bits() as u16 == 0,
+            _ => f16::from_f32(value).to_f32() == value,
+        })
+}

@@ -1,0 +1,61 @@
+//! Convolution as a matrix product whose rows are the windows, read from the image without being unfolded.
+
+use super::image::{Block, Blocks, Image, share};
+use super::job::Job;
+use super::stage::{Staged, with_staged};
+use crate::Cpu;
+use crate::matmul::block::{Rows, multiply_block};
+use crate::matmul::panels::Panels;
+
+/// The inputs and outputs that a block keeps in the level 2 cache.
+const BLOCK_ELEMENTS: usize = 48 << 10;
+/// The fewest pixels that repay reading the weights.
+const MIN_BLOCK_PIXELS: usize = 96;
+const TASKS_PER_THREAD: usize = 4;
+
+/// Runs `job`, whose channels form `groups` groups that each have a packed `[taps × inputs, outputs]` matrix.
+pub(super) fn run<'a>(cpu: Cpu, job: &Job, groups: usize, matrix: &(dyn Fn(usize) -> Panels<'a> + Sync)) {
+    let (pixels, cut, outputs) = (job.output.pixels(), matrix(0).cut, job.output.channels / groups);
+    let cpu = cpu.for_work((pixels.max(4) * cut.padded).saturating_mul(job.window.taps() * job.input.channels) / 8);
+    let fresh_inputs: usize = job.window.0.iter().map(|axis| axis.stride.min(axis.kernel)).product();
+    let cached_pixels = BLOCK_ELEMENTS / (fresh_inputs * job.input.channels + job.output.channels);
+    let (tasks, panels) = (if cpu.threads > 1 { TASKS_PER_THREAD * cpu.threads } else { 1 }, groups * cut.count());
+    // Threads share out the weights where those are larger than the pixels, and else the pixels.
+    let shared_pixels = pixels.div_ceil(tasks).max(MIN_BLOCK_PIXELS.min(pixels.div_ceil(tasks.div_ceil(panels))));
+    let heavy = job.output.channels >= pixels && panels >= cpu.threads;
+    let block_pixels =
+        if heavy { 4 * MIN_BLOCK_PIXELS } else { cached_pixels.max(MIN_BLOCK_PIXELS).min(shared_pixels) };
+    let blocks = Blocks::new(job.output.sizes, block_pixels);
+    let parts = tasks.div_ceil(blocks.count()).min(panels);
+    cpu.for_each(parts * blocks.count(), |task| {
+        let (block, panels) = (blocks.get(task % blocks.count()), share(panels, parts, task / blocks.count()));
+        let multiply_groups = |staged: &Staged<f32>| {
+            for group in panels.start / cut.count()..panels.end.div_ceil(cut.count()) {
+                let column = |panel: usize| cut.start(panel.saturating_sub(group * cut.count())).min(outputs);
+                let staged = Staged { start: staged.start.wrapping_add(group * staged.group_stride), ..*staged };
+                let columns = column(panels.start)..column(panels.end);
+                // SAFETY: no other task has these columns of this block.
+                unsafe { multiply(&job.group(group, groups), &block, &staged, &matrix(group), columns) };
+            }
+        };
+        // SAFETY: the block has the input's samples.
+        unsafe { with_staged(&job.input, (&job.window, groups), &block, 0.0, multiply_groups) };
+    });
+}
+
+/// # Safety
+/// `staged` holds the windows of `block`, and no other task has these outputs.
+unsafe fn multiply(job: &Job, block: &Block, staged: &Staged<f32>, matrix: &Panels, columns: std::ops::Range<usize>) {
+    let pixel_stride = |image: &Image<f32>| Image { sizes: block.sizes, ..*image }.pixel_stride();
+    let multiply_rows = |windows: &[usize], first| {
+        let rows = Rows::indirect(staged.start, windows, staged.segments, staged.len);
+        let target = job.target(first, |image| pixel_stride(image).unwrap_or(image.strides[3]));
+        // SAFETY: the caller's promise.
+        unsafe { multiply_block(&rows, matrix, columns.clone(), &target) };
+    };
+    if pixel_stride(&job.output).is_some() && job.residual.is_none_or(|(_, image)| pixel_stride(&image).is_some()) {
+        return multiply_rows(staged.windows, block.first);
+    }
+    let mut rows = staged.windows.chunks_exact(block.sizes[3]);
+    block.for_each_row(|row| multiply_rows(rows.next().unwrap_or_default(), block.place(row)));
+}

@@ -1,0 +1,80 @@
+//! The weights of convolutions that mix channels over a window, as the right operand of a matrix product.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use crate::matmul::pack_into;
+use crate::matmul::panels::{PanelCut, Panels};
+use crate::simd::dispatch;
+use crate::threads::{SharedPtr, with_scratch};
+use crate::{Buffer, Cpu, Isa, View};
+
+/// The input channels that one task packs.
+const TASK_INPUTS: usize = 32;
+
+/// For each group, a packed `[taps × inputs, outputs]` matrix. Direct and Winograd convolution both read it.
+pub(super) struct Filters {
+    isa: Isa,
+    taps: usize,
+    inputs: usize,
+    outputs: usize,
+    data: Buffer<f32>,
+    /// Whether there is no infinity and no NaN.
+    pub is_finite: bool,
+}
+
+impl Filters {
+    /// Packs row-major weights of the shape `[groups, outputs, inputs, taps]`.
+    pub fn new(cpu: Cpu, weights: &[f32], [groups, outputs, inputs, taps]: [usize; 4]) -> Self {
+        let (cut, depth) = (PanelCut::new(cpu.isa, outputs), taps * inputs);
+        // SAFETY: the tasks below write every element.
+        let data = unsafe { Buffer::<f32>::try_unfilled(groups * depth * cut.padded) }.expect("out of memory");
+        let (target, is_finite) = (SharedPtr(data.start()), AtomicBool::new(true));
+        let source = View::contiguous(weights, &[groups, outputs, depth]).swapped(1, 2);
+        let pieces = inputs.div_ceil(TASK_INPUTS);
+        cpu.for_work(weights.len()).for_each(groups * cut.count() * pieces, |task| {
+            let (group, panel, first) =
+                (task / pieces / cut.count(), task / pieces % cut.count(), task % pieces * TASK_INPUTS);
+            let (column, len) = (cut.start(panel), TASK_INPUTS.min(inputs - first));
+            let width = cut.width_at(column);
+            let piece = source.clone().selected(0, group).narrowed(0, first * taps, len * taps);
+            with_scratch(len * taps * width, |rows: &mut [f32]| {
+                pack_into(cpu.isa, &piece.narrowed(1, column, width.min(outputs - column)), rows);
+                if !dispatch!(cpu.isa, |_| rows.iter().fold(true, |all, weight| all & weight.is_finite())) {
+                    is_finite.store(false, Relaxed);
+                }
+                for (index, row) in rows.chunks_exact(width).enumerate() {
+                    let at =
+                        (group * cut.padded + column) * depth + (index % taps * inputs + first + index / taps) * width;
+                    // SAFETY: this row of this panel lies in the buffer, and no other task has it.
+                    unsafe { target.get().add(at).copy_from_nonoverlapping(row.as_ptr(), width) };
+                }
+            });
+        });
+        Self { isa: cpu.isa, taps, inputs, outputs, data, is_finite: is_finite.into_inner() }
+    }
+
+    pub fn group(&self, group: usize) -> GroupFilters<'_> {
+        let len = Panels::packed_len(self.isa, self.taps * self.inputs, self.outputs);
+        GroupFilters { all: self, data: &self.data[group * len..][..len] }
+    }
+}
+
+/// The matrix of one group.
+#[derive(Clone, Copy)]
+pub(super) struct GroupFilters<'a> {
+    all: &'a Filters,
+    data: &'a [f32],
+}
+
+impl<'a> GroupFilters<'a> {
+    pub fn panels(self) -> Panels<'a> {
+        Panels::packed(self.all.isa, self.data, self.all.taps * self.all.inputs, self.all.outputs)
+    }
+
+    /// The `[taps][inputs][columns]` weights of the panel of these padded columns.
+    pub fn panel(self, columns: &Range<usize>) -> &'a [f32] {
+        let depth = self.all.taps * self.all.inputs;
+        &self.data[columns.start * depth..columns.end * depth]
+    }
+}

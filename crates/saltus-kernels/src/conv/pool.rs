@@ -1,0 +1,242 @@
+//! Pooling: the largest element, the mean or a norm of each window.
+
+use num_traits::{Bounded, Float};
+
+use super::image::{Blocks, Image, Pixel};
+use super::sweep::{Fold, for_each_row};
+use super::window::{Window, steps_inside};
+use crate::simd::{F32, Simd, dispatch};
+use crate::{Cpu, View, ViewMut};
+
+/// What pooling makes of a window.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pooling {
+    /// The largest element that is not NaN.
+    Max,
+    /// The mean.
+    Average {
+        /// Whether the window's padding counts, as zeros.
+        count_padding: bool,
+    },
+    /// The norm of this order.
+    Norm(u32),
+}
+
+/// Pools `input` into `output`, both `[batch, channels, spatial…]` with the channels innermost.
+pub fn pool(cpu: Cpu, pooling: Pooling, window: &Window, input: View<f32>, output: ViewMut<f32>) {
+    if matches!(pooling, Pooling::Norm(order) if order != 2) {
+        return pool_plain(cpu, pooling, window, input, output);
+    }
+    let (input, output) = operands(&input, &output);
+    let count = |axis: usize, position: usize| divisor(pooling, window, &input, axis, position) as f32;
+    let columns: Vec<f32> = match pooling {
+        Pooling::Average { .. } => (0..output.sizes[3]).map(|column| count(2, column)).collect(),
+        _ => Vec::new(),
+    };
+    for_each_row(cpu, &input, window, output.sizes, &|row| {
+        macro_rules! fold {
+            ($fold:expr, $taps:literal, $stride:literal) => {{
+                let (fold, target) = (&$fold, output.at(row.first));
+                // SAFETY: both views are alive, and no other task has this part of the output.
+                dispatch!(cpu.isa, |s| unsafe { row.fold::<_, $taps, $stride>(s, fold, target, output.strides[3]) })
+            }};
+        }
+        match (pooling, row.dense_shape()) {
+            (Pooling::Max, Some((3, 2))) => fold!(Largest, 3, 2),
+            (Pooling::Max, Some((5, 1))) => fold!(Largest, 5, 1),
+            (Pooling::Max, _) => fold!(Largest, 1, 1),
+            (Pooling::Norm(_), _) => fold!(Length, 1, 1),
+            _ => fold!(Mean { rows: count(0, row.first[1]) * count(1, row.first[2]), columns: &columns }, 1, 1),
+        }
+    });
+}
+
+fn operands<T, U>(input: &View<T>, output: &ViewMut<U>) -> (Image<T>, Image<U>) {
+    assert!(input.rank() == output.rank() && input.shape()[..2] == output.shape()[..2], "the shapes do not fit");
+    (Image::input(input).channels_last(), Image::output(output).channels_last())
+}
+
+/// The number of taps along `axis` that count towards the mean at `position`.
+fn divisor<T>(pooling: Pooling, window: &Window, input: &Image<T>, axis: usize, position: usize) -> usize {
+    let (along, size) = (&window.0[axis], input.spatial()[axis]);
+    if pooling != (Pooling::Average { count_padding: true }) {
+        return along.taps_inside(position, size).len();
+    }
+    // A last window can reach past the padding too.
+    let padded = size.saturating_add_signed(along.pads[0] + along.pads[1]);
+    steps_inside((position * along.stride) as isize, along.dilation, along.kernel, padded).len()
+}
+
+struct Largest;
+
+impl Fold for Largest {
+    #[inline(always)]
+    fn start<S: Simd>(&self, s: S, _channel: usize) -> F32<S> {
+        s.splat(f32::NEG_INFINITY)
+    }
+
+    #[inline(always)]
+    fn step<S: Simd>(&self, value: F32<S>, input: F32<S>, _weight: F32<S>) -> F32<S> {
+        input.max(value)
+    }
+
+    #[inline(always)]
+    fn end<S: Simd>(&self, value: F32<S>, _column: usize) -> F32<S> {
+        value
+    }
+}
+
+/// The divisor is the product of the number of rows and the number of columns that count.
+struct Mean<'a> {
+    rows: f32,
+    columns: &'a [f32],
+}
+
+impl Fold for Mean<'_> {
+    #[inline(always)]
+    fn start<S: Simd>(&self, s: S, _channel: usize) -> F32<S> {
+        s.zero()
+    }
+
+    #[inline(always)]
+    fn step<S: Simd>(&self, value: F32<S>, input: F32<S>, _weight: F32<S>) -> F32<S> {
+        value + input
+    }
+
+    #[inline(always)]
+    fn end<S: Simd>(&self, value: F32<S>, column: usize) -> F32<S> {
+        value / (self.rows * self.columns[column])
+    }
+}
+
+struct Length;
+
+impl Fold for Length {
+    #[inline(always)]
+    fn start<S: Simd>(&self, s: S, _channel: usize) -> F32<S> {
+        s.zero()
+    }
+
+    #[inline(always)]
+    fn step<S: Simd>(&self, value: F32<S>, input: F32<S>, _weight: F32<S>) -> F32<S> {
+        input.mul_add(input, value)
+    }
+
+    #[inline(always)]
+    fn end<S: Simd>(&self, value: F32<S>, _column: usize) -> F32<S> {
+        value.sqrt()
+    }
+}
+
+/// Calls `visit` with each pixel of `output` and its channels, where each channel costs `work`.
+pub(super) fn for_each_pixel<T: Send + Sync>(
+    cpu: Cpu,
+    output: &Image<T>,
+    work: usize,
+    visit: impl Fn(Pixel, &mut [T]) + Sync,
+) {
+    let cpu = cpu.for_work((output.pixels() * output.channels).saturating_mul(work));
+    let blocks = Blocks::new(output.sizes, output.pixels().div_ceil(4 * cpu.threads));
+    cpu.for_each(blocks.count(), |index| {
+        let block = blocks.get(index);
+        block.for_each_row(|[sample, layer, row, _]| {
+            for pixel in (0..block.sizes[3]).map(|column| block.place([sample, layer, row, column])) {
+                // SAFETY: each pixel comes once, and its channels are neighbours.
+                visit(pixel, unsafe { std::slice::from_raw_parts_mut(output.at(pixel), output.channels) });
+            }
+        });
+    });
+}
+
+/// Calls `visit` with the number, the position and the channels of each input under the window of `pixel`.
+#[inline]
+pub(super) fn for_each_input<T>(
+    input: &Image<T>,
+    window: &Window,
+    [sample, layer, row, column]: Pixel,
+    mut visit: impl FnMut(usize, [usize; 3], &[T]),
+) {
+    window.for_each_tap([layer, row, column], input.spatial(), |tap, [z, y, x]| {
+        // SAFETY: the position is inside the input, whose channels are neighbours.
+        visit(tap, [z, y, x], unsafe { std::slice::from_raw_parts(input.at([sample, z, y, x]), input.channels) });
+    });
+}
+
+/// As [`pool`], for any float and without vectors of its own.
+pub fn pool_plain<T: Float + Send + Sync>(
+    cpu: Cpu,
+    pooling: Pooling,
+    window: &Window,
+    input: View<T>,
+    output: ViewMut<T>,
+) {
+    let (input, output) = operands(&input, &output);
+    let float = |count: usize| T::from(count).unwrap_or_else(T::infinity);
+    for_each_pixel(cpu, &output, window.taps(), |pixel, values| {
+        values.fill(if pooling == Pooling::Max { T::neg_infinity() } else { T::zero() });
+        for_each_input(&input, window, pixel, |_, _, inputs| {
+            let pairs = values.iter_mut().zip(inputs);
+            match pooling {
+                Pooling::Max => pairs.for_each(|(value, &x)| *value = value.max(x)),
+                Pooling::Average { .. } => pairs.for_each(|(value, &x)| *value = *value + x),
+                Pooling::Norm(1) => pairs.for_each(|(value, &x)| *value = *value + x.abs()),
+                Pooling::Norm(order) => pairs.for_each(|(value, &x)| *value = *value + x.abs().powi(order as i32)),
+            }
+        });
+        match pooling {
+            Pooling::Max | Pooling::Norm(1) => {}
+            Pooling::Average { .. } => {
+                let count = float((0..3).map(|axis| divisor(pooling, window, &input, axis, pixel[axis + 1])).product());
+                values.iter_mut().for_each(|value| *value = *value / count);
+            }
+            Pooling::Norm(order) => {
+                values.iter_mut().for_each(|value| *value = value.powf(float(order as usize).recip()))
+            }
+        }
+    });
+}
+
+/// As [`pool`] with [`Pooling::Max`], for integers.
+pub fn max_pool_integers<T>(cpu: Cpu, window: &Window, input: View<T>, output: ViewMut<T>)
+where
+    T: Bounded + Copy + Ord + Send + Sync,
+{
+    let (input, output) = operands(&input, &output);
+    for_each_pixel(cpu, &output, window.taps().div_ceil(4), |pixel, values| {
+        values.fill(T::min_value());
+        for_each_input(&input, window, pixel, |_, _, inputs| {
+            values.iter_mut().zip(inputs).for_each(|(value, &x)| *value = x.max(*value));
+        });
+    });
+}
+
+/// Finds the first largest element of each window, and writes the sum of its coordinates times `index_strides`,
+/// which has an entry for each axis of `input`. A window of padding alone gives -1.
+pub fn max_pool_indices<T: Copy + PartialOrd + Send + Sync>(
+    cpu: Cpu,
+    window: &Window,
+    input: View<T>,
+    index_strides: &[usize],
+    indices: ViewMut<i64>,
+) {
+    assert_eq!(index_strides.len(), input.rank());
+    let mut strides = [0; 3];
+    strides[5 - input.rank()..].copy_from_slice(&index_strides[2..]);
+    let (input, indices) = operands(&input, &indices);
+    for_each_pixel(cpu, &indices, 4 * window.taps(), |pixel, found| {
+        let mut largest = smallvec::SmallVec::<[T; 256]>::new();
+        found.fill(-1);
+        for_each_input(&input, window, pixel, |_, [z, y, x], inputs| {
+            let first = pixel[0] * index_strides[0] + z * strides[0] + y * strides[1] + x * strides[2];
+            if largest.is_empty() {
+                largest.extend_from_slice(inputs);
+            }
+            for (channel, ((index, largest), &x)) in found.iter_mut().zip(&mut largest).zip(inputs).enumerate() {
+                let is_nan = |value: T| value.partial_cmp(&value).is_none();
+                if *index < 0 || x > *largest || (is_nan(*largest) && !is_nan(x)) {
+                    (*index, *largest) = ((first + channel * index_strides[1]) as i64, x);
+                }
+            }
+        });
+    });
+}

@@ -1,0 +1,303 @@
+//! The tuned kernels against the plain ones in double precision, and the plain ones against worked examples.
+
+use proptest::prelude::*;
+
+use super::*;
+use crate::copy::tests::config;
+
+/// A channels-last tensor whose pixels have `gap` unused elements between them.
+struct Tensor<T> {
+    data: Vec<T>,
+    layout: Layout,
+}
+
+fn noise(len: usize, seed: u64) -> Vec<f32> {
+    let mut state = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1;
+    let mut next = move || {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        (state >> 40) as f32 / (1 << 23) as f32 - 1.0
+    };
+    (0..len).map(|_| next()).collect()
+}
+
+fn widened(values: &[f32]) -> Vec<f64> {
+    values.iter().map(|&value| value.into()).collect()
+}
+
+impl Tensor<f32> {
+    fn random(shape: &[usize], gap: usize, seed: u64) -> Self {
+        let mut padded = shape.to_vec();
+        padded[1] += gap;
+        let layout = Layout::channels_last(&padded);
+        Self { data: noise(layout.len(), seed), layout: layout.narrow(1, gap, shape[1]) }
+    }
+
+    fn widened(&self) -> Tensor<f64> {
+        Tensor { data: widened(&self.data), layout: self.layout.clone() }
+    }
+}
+
+impl<T> Tensor<T> {
+    fn view(&self) -> View<'_, T> {
+        View::new(&self.data, self.layout.clone())
+    }
+
+    fn view_mut(&mut self) -> ViewMut<'_, T> {
+        ViewMut::new(&mut self.data, self.layout.clone())
+    }
+}
+
+const ONE_THREAD: Cpu = Cpu { isa: Isa::Portable, threads: 1 };
+
+fn float_sets() -> impl Iterator<Item = Isa> {
+    Isa::available().into_iter().filter(|&isa| isa == isa.without_dot())
+}
+
+/// Compares whole buffers, so a write into a gap shows too.
+fn assert_close(got: &[f32], expected: &[f64], tolerance: f64) {
+    for (at, (&got, &expected)) in got.iter().zip(expected).enumerate() {
+        let close = (f64::from(got) - expected).abs() <= tolerance * (1.0 + expected.abs());
+        let same = got == expected as f32 || got.is_nan() && expected.is_nan();
+        assert!(close && expected.is_finite() || same, "element {at}: {got} for {expected}");
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Case {
+    axes: Vec<(WindowAxis, usize)>,
+    batch: usize,
+    groups: usize,
+    /// Inputs and outputs in a group.
+    channels: [usize; 2],
+    gap: usize,
+    activation: Activation,
+    combine: Option<Combine>,
+}
+
+impl Case {
+    fn window(&self) -> Window {
+        Window::new(&self.axes.iter().map(|axis| axis.0).collect::<Vec<_>>())
+    }
+
+    fn shape(&self, leading: [usize; 2], size: impl Fn(&WindowAxis, usize) -> usize) -> Vec<usize> {
+        leading.into_iter().chain(self.axes.iter().map(|(axis, input)| size(axis, *input))).collect()
+    }
+
+    fn input(&self) -> Tensor<f32> {
+        Tensor::random(&self.shape([self.batch, self.groups * self.channels[0]], |_, size| size), self.gap, 1)
+    }
+
+    fn output_shape(&self) -> Vec<usize> {
+        self.shape([self.batch, self.groups * self.channels[1]], |axis, size| {
+            let padded = size.saturating_add_signed(axis.pads[0] + axis.pads[1]);
+            (padded + axis.stride).saturating_sub(axis.extent()) / axis.stride
+        })
+    }
+
+    /// Checks what `run` makes of `input` on every instruction set, and that threads change no bits.
+    fn check(&self, input: &Tensor<f32>, run: impl Fn(Cpu, &Convolution, &Fused, ViewMut<f32>)) {
+        let shape = self.shape([self.groups * self.channels[1], self.channels[0]], |axis, _| axis.kernel);
+        let (weights, bias) = (noise(shape.iter().product(), 2), noise(shape[0], 3));
+        let [blank, residual] =
+            [(self.gap, 4), (2 * self.gap, 5)].map(|(gap, seed)| Tensor::random(&self.output_shape(), gap, seed));
+        let mut expected = blank.widened();
+        let parameters = (&widened(&weights)[..], Some(&widened(&bias)[..]), self.groups);
+        convolve_plain(ONE_THREAD, &self.window(), input.widened().view(), parameters, expected.view_mut());
+        for (flat, &residual) in residual.widened().view().iter().enumerate() {
+            let value = &mut expected.data[expected.layout.nth_position(flat)];
+            *value = match self.combine {
+                None => self.activation.apply_f64(*value),
+                Some(Combine::AddBefore) => self.activation.apply_f64(*value + residual),
+                Some(Combine::AddAfter) => self.activation.apply_f64(*value) + residual,
+                Some(Combine::MultiplyAfter) => self.activation.apply_f64(*value) * residual,
+            };
+        }
+        let fused = Fused { activation: self.activation, residual: self.combine.map(|it| (it, residual.view())) };
+        for isa in float_sets() {
+            let weights = View::contiguous(&weights, &shape);
+            let convolution = Convolution::new(Cpu { isa, threads: 2 }, &weights, Some(&bias), self.groups);
+            let [alone, threaded] = [1, 3].map(|threads| {
+                let mut output = Tensor { data: blank.data.clone(), layout: blank.layout.clone() };
+                run(Cpu { isa, threads }, &convolution, &fused, output.view_mut());
+                output.data
+            });
+            assert_close(&alone, &expected.data, 1e-4);
+            assert!(alone.iter().zip(threaded).all(|(a, b)| a.to_bits() == b.to_bits() || a.is_nan() && b.is_nan()));
+        }
+    }
+
+    /// Checks each Winograd plan, cheap or not, and returns their number.
+    fn check_winograd(&self, input: &Tensor<f32>) -> usize {
+        let plans = std::cell::Cell::new(1);
+        let mut index = 0;
+        while index < plans.get() {
+            self.check(input, |cpu, convolution, fused, output| {
+                let Weights::Filters(filters) = &convolution.weights else { panic!("not packed as filters") };
+                let job = convolution.job(&self.window(), &input.view(), fused, &output);
+                plans.set(winograd::Plan::candidates(cpu.isa, &job).count());
+                let plan = winograd::Plan::candidates(cpu.isa, &job).nth(index).expect("a plan");
+                plan.run(cpu, &job, filters.group(0));
+            });
+            index += 1;
+        }
+        index
+    }
+}
+
+fn axes(rank: usize) -> impl Strategy<Value = Vec<(WindowAxis, usize)>> {
+    let kernel = prop::sample::select(&[1, 1, 2, 3, 3, 5, 7][..[7, 6, 4][rank - 1]]);
+    let dilation = prop::sample::select(&[1, 1, 1, 2, 5][..]);
+    let axis = (kernel, 1..4usize, dilation, [-1..4isize, 0..4], 0..[40usize, 12, 5][rank - 1])
+        .prop_map(|(kernel, stride, dilation, pads, size)| (WindowAxis { kernel, stride, dilation, pads }, size));
+    prop::collection::vec(axis, rank)
+}
+
+fn cases(
+    axes: impl Strategy<Value = Vec<(WindowAxis, usize)>>,
+    groups: &'static [[usize; 3]],
+) -> impl Strategy<Value = Case> {
+    let activation = prop::sample::select(&[Activation::Identity, Activation::Relu, Activation::Silu][..]);
+    let combine =
+        prop::option::of(prop::sample::select(&[Combine::AddBefore, Combine::AddAfter, Combine::MultiplyAfter][..]));
+    (axes, 1..3usize, prop::sample::select(groups), 0..2usize, activation, combine).prop_map(
+        |(axes, batch, [groups, inputs, outputs], gap, activation, combine)| Case {
+            axes,
+            batch,
+            groups,
+            channels: [inputs, outputs],
+            gap: 3 * gap,
+            activation,
+            combine,
+        },
+    )
+}
+
+fn any_case(groups: &'static [[usize; 3]]) -> impl Strategy<Value = Case> {
+    cases((1..4usize).prop_flat_map(axes), groups)
+}
+
+fn winograd_case() -> impl Strategy<Value = Case> {
+    let shapes =
+        [(1, 2, 1), (1, 3, 1), (1, 5, 1), (1, 7, 1), (1, 3, 2), (2, 2, 1), (2, 3, 1), (2, 3, 1), (2, 3, 2), (2, 5, 1)];
+    let axes =
+        (prop::sample::select(shapes.to_vec()), 1..4usize).prop_flat_map(|((rank, kernel, stride), dilation)| {
+            let dilation = if stride == 1 && (rank == 1 || kernel == 3) { dilation } else { 1 };
+            let axis = ([0..3isize, 0..3], 0..[90usize, 8][rank - 1]).prop_map(move |(pads, spare)| {
+                (WindowAxis { kernel, stride, dilation, pads }, kernel * dilation + spare)
+            });
+            prop::collection::vec(axis, rank)
+        });
+    cases(axes, &[[1, 3, 5], [1, 16, 17], [1, 70, 2], [1, 2, 100]])
+}
+
+proptest! {
+    #![proptest_config(config(64))]
+
+    #[test]
+    fn convolution_matches_its_definition(case in any_case(&[[1, 3, 20], [1, 17, 3], [1, 0, 2], [3, 2, 5], [2, 1, 2], [1, 2, 90]])) {
+        let input = case.input();
+        case.check(&input, |cpu, it, fused, output| it.run(cpu, &case.window(), input.view(), fused, output));
+    }
+
+    #[test]
+    fn depthwise_convolution_matches_its_definition(case in any_case(&[[2, 1, 1], [16, 1, 1], [21, 1, 1]])) {
+        let input = case.input();
+        case.check(&input, |cpu, it, fused, output| it.run(cpu, &case.window(), input.view(), fused, output));
+    }
+
+    #[test]
+    fn an_input_in_planes_gives_the_same(case in any_case(&[[1, 3, 16], [2, 2, 3]])) {
+        let input = case.input();
+        let planes: Vec<f32> = input.view().iter().copied().collect();
+        let planes = View::contiguous(&planes, input.layout.shape());
+        case.check(&input, |cpu, it, fused, output| it.run(cpu, &case.window(), planes.clone(), fused, output));
+    }
+
+    #[test]
+    fn transposed_convolution_matches_its_definition(case in any_case(&[[1, 3, 5], [2, 2, 1], [3, 1, 1]])) {
+        let (input, window) = (case.input(), case.window());
+        let shape = case.shape([case.groups * case.channels[0], case.channels[1]], |axis, _| axis.kernel);
+        let outputs = case.groups * case.channels[1];
+        let (weights, bias) = (noise(shape.iter().product(), 2), noise(outputs, 3));
+        let output_shape = case.shape([case.batch, outputs], |axis, size| size * axis.stride + axis.pads[1] as usize);
+        let mut output = Tensor::random(&output_shape, case.gap, 4);
+        let mut expected = output.widened();
+        let parameters = (&widened(&weights)[..], Some(&widened(&bias)[..]), case.groups);
+        convolve_transposed_plain(ONE_THREAD, &window, input.widened().view(), parameters, expected.view_mut());
+        let cpu = Cpu { isa: Isa::best(), threads: 2 };
+        TransposedConvolution::new(cpu, &window, &View::contiguous(&weights, &shape), Some(&bias), case.groups)
+            .run(cpu, &window, input.view(), Activation::Identity, output.view_mut());
+        assert_close(&output.data, &expected.data, 1e-5);
+    }
+
+    #[test]
+    fn pooling_matches_its_definition(case in any_case(&[[1, 1, 1], [19, 1, 1]]), kind in 0..4usize) {
+        let average = |count_padding| Pooling::Average { count_padding };
+        let pooling = [Pooling::Max, average(false), average(true), Pooling::Norm(2)][kind];
+        let (input, mut output) = (case.input(), Tensor::random(&case.output_shape(), case.gap, 4));
+        let mut expected = output.widened();
+        pool_plain(ONE_THREAD, pooling, &case.window(), input.widened().view(), expected.view_mut());
+        for isa in float_sets() {
+            pool(Cpu { isa, threads: 2 }, pooling, &case.window(), input.view(), output.view_mut());
+            assert_close(&output.data, &expected.data, 1e-6);
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(config(24))]
+
+    #[test]
+    fn every_winograd_plan_matches_the_definition(case in winograd_case()) {
+        case.check_winograd(&case.input());
+    }
+
+    #[test]
+    fn an_outlier_spoils_only_the_windows_that_hold_it(
+        case in winograd_case(),
+        outlier in prop::sample::select(&[f32::NAN, f32::INFINITY, -1e30, 1e9][..]),
+        place: prop::sample::Index,
+    ) {
+        let mut input = case.input();
+        input.data[input.layout.nth_position(place.index(input.layout.len()))] = outlier;
+        Case { activation: Activation::Identity, ..case }.check_winograd(&input);
+    }
+}
+
+#[test]
+fn winograd_keeps_its_factors_over_many_blocks() {
+    let axis = WindowAxis { kernel: 3, pads: [1, 1], ..WindowAxis::POINT };
+    let (activation, combine) = (Activation::Relu, None);
+    let case = Case { axes: vec![(axis, 42); 2], batch: 1, groups: 1, channels: [2, 97], gap: 0, activation, combine };
+    assert_eq!(case.check_winograd(&case.input()), 2);
+}
+
+#[test]
+fn the_plain_kernels_give_worked_examples() {
+    let window = Window::new(&[WindowAxis { kernel: 2, stride: 2, dilation: 1, pads: [1, 0] }]);
+    let input = || View::contiguous(&[1.0, 2.0, 3.0], &[1, 1, 3]);
+    let computed = |len: usize, kernel: &dyn Fn(ViewMut<f64>)| {
+        let mut output = vec![0.0; len];
+        kernel(ViewMut::contiguous(&mut output, &[1, 1, len]));
+        output
+    };
+    let parameters = (&[10.0, 1.0][..], Some(&[0.5][..]), 1);
+    assert_eq!(computed(2, &|out| convolve_plain(ONE_THREAD, &window, input(), parameters, out)), [1.5, 23.5]);
+    let spread = computed(5, &|out| convolve_transposed_plain(ONE_THREAD, &window, input(), parameters, out));
+    assert_eq!(spread, [1.5, 20.5, 2.5, 30.5, 3.5]);
+    let pooled = |pooling| computed(2, &|out| pool_plain(ONE_THREAD, pooling, &window, input(), out));
+    assert_eq!(pooled(Pooling::Max), [1.0, 3.0]);
+    assert_eq!(pooled(Pooling::Average { count_padding: false }), [1.0, 2.5]);
+    assert_eq!(pooled(Pooling::Average { count_padding: true }), [0.5, 2.5]);
+    assert_eq!(pooled(Pooling::Norm(1)), [1.0, 5.0]);
+}
+
+#[test]
+fn integer_pooling_finds_the_first_largest_element() {
+    let window = Window::new(&[WindowAxis { kernel: 2, ..WindowAxis::POINT }]);
+    let input = || View::contiguous(&[-7i8, -7, -2, -5], &[1, 1, 4]);
+    let (mut values, mut indices) = ([0; 3], [0; 3]);
+    max_pool_integers(ONE_THREAD, &window, input(), ViewMut::contiguous(&mut values, &[1, 1, 3]));
+    max_pool_indices(ONE_THREAD, &window, input(), &[4, 4, 1], ViewMut::contiguous(&mut indices, &[1, 1, 3]));
+    assert_eq!((values, indices), ([-7, -2, -2], [0, 2, 2]));
+}

@@ -1,0 +1,92 @@
+//! Transposed convolution, as an ordinary convolution for each phase of the output.
+//!
+//! Input `i` and tap `t` reach the output `i * stride + t * dilation - pad`. So outputs that are `stride` apart
+//! all use the same taps, on neighbouring inputs, and no product is spent on the zeros between inputs.
+
+use super::window::{MAX_SPATIAL_AXES, Window, WindowAxis};
+use super::{Convolution, Fused};
+use crate::copy::copy;
+use crate::math::Activation;
+use crate::{Cpu, Dims, Layout, View, ViewMut};
+
+/// The weights and the bias of a transposed convolution, packed for one instruction set, stride and dilation.
+pub struct TransposedConvolution {
+    window: Window,
+    phases: Vec<Phase>,
+    bias: Vec<f32>,
+}
+
+struct Phase {
+    /// Along each axis. The phase's other taps follow at even distances.
+    first_taps: [usize; MAX_SPATIAL_AXES],
+    convolution: Convolution,
+}
+
+/// The distance between the taps of one phase, which is also the number of phases that can have any.
+fn tap_step(axis: &WindowAxis) -> usize {
+    let (mut a, mut b) = (axis.stride, axis.dilation);
+    while b > 0 {
+        (a, b) = (b, a % b);
+    }
+    axis.stride / a
+}
+
+impl TransposedConvolution {
+    /// Packs contiguous `[inputs, outputs / groups, kernel…]` weights. The window's pads do not matter yet.
+    pub fn new(cpu: Cpu, window: &Window, weights: &View<f32>, bias: Option<&[f32]>, groups: usize) -> Self {
+        let ([inputs, group_outputs], [depth, height, width]) =
+            ([0, 1].map(|axis| weights.shape()[axis]), window.kernel());
+        let shape = [groups, inputs / groups, group_outputs, depth, height, width];
+        let weights = weights.clone().reshaped(&shape).expect("weights that fit the window").swapped(1, 2);
+        let counts = window.0.map(|axis| tap_step(&axis).min(axis.kernel));
+        let phases = (0..counts.iter().product()).map(|index: usize| {
+            let first_taps = [index / counts[2] / counts[1], index / counts[2] % counts[1], index % counts[2]];
+            let taps = (0..MAX_SPATIAL_AXES).fold(weights.clone(), |taps, axis| {
+                let (first, step) = (first_taps[axis], tap_step(&window.0[axis]));
+                taps.sliced(3 + axis, first, (window.0[axis].kernel - first).div_ceil(step), step)
+            });
+            let mut filters = vec![0.0; taps.len()];
+            copy(cpu, taps.clone(), ViewMut::contiguous(&mut filters, taps.shape()));
+            let kernel = &taps.shape()[3..];
+            // Later taps take earlier inputs.
+            filters.chunks_exact_mut(kernel.iter().product()).for_each(<[f32]>::reverse);
+            let shape = [groups * group_outputs, inputs / groups, kernel[0], kernel[1], kernel[2]];
+            Phase { first_taps, convolution: Convolution::new(cpu, &View::contiguous(&filters, &shape), bias, groups) }
+        });
+        let bias = bias.map_or_else(|| vec![0.0; groups * group_outputs], <[f32]>::to_vec);
+        Self { window: *window, phases: phases.collect(), bias }
+    }
+
+    /// Spreads `input` over `output`, both with their channels innermost. The window's pads crop the output.
+    pub fn run(&self, cpu: Cpu, window: &Window, input: View<f32>, activation: Activation, mut output: ViewMut<f32>) {
+        let unpadded = |window: &Window| window.0.map(|axis| (axis.kernel, axis.stride, axis.dilation));
+        assert!(unpadded(window) == unpadded(&self.window), "packed for another window");
+        if window.0.iter().any(|axis| tap_step(axis).min(axis.kernel) < axis.stride) {
+            self.fill_with_bias(cpu, activation, output.reborrow());
+        }
+        let skipped = MAX_SPATIAL_AXES + 2 - output.rank();
+        for phase in &self.phases {
+            let (mut target, mut phase_window) = (output.reborrow(), Window::new(&[]));
+            for (axis, along) in window.0.iter().enumerate().skip(skipped) {
+                let (kernel, stride) = (phase.convolution.kernel[axis], along.stride as isize);
+                let dilation = tap_step(along) * along.dilation / along.stride;
+                // The output that the first input reaches through the phase's first tap.
+                let origin = (phase.first_taps[axis] * along.dilation) as isize - along.pads[0];
+                let pad = ((kernel - 1) * dilation) as isize + origin.div_euclid(stride);
+                phase_window.0[axis] = WindowAxis { kernel, stride: 1, dilation, pads: [pad, 0] };
+                let (axis, first) = (axis + 2 - skipped, origin.rem_euclid(stride) as usize);
+                let len = target.shape()[axis].saturating_sub(first).div_ceil(along.stride);
+                target = target.sliced(axis, first, len, along.stride);
+            }
+            phase.convolution.run(cpu, &phase_window, input.clone(), &Fused { activation, residual: None }, target);
+        }
+    }
+
+    /// Gives every output the value of those that no tap reaches.
+    fn fill_with_bias(&self, cpu: Cpu, activation: Activation, output: ViewMut<f32>) {
+        let mut values = self.bias.clone();
+        activation.apply_slice(cpu.isa, &mut values);
+        let strides: Dims = (0..output.rank()).map(|axis| usize::from(axis == 1)).collect();
+        copy(cpu, View::new(&values, Layout::new(output.shape(), &strides, 0)), output);
+    }
+}

@@ -1,0 +1,153 @@
+//! Convolution with fewer multiplications, by Winograd's algorithm.
+//!
+//! A block of tiles is transformed, multiplied point by point with the transformed filters, and transformed back,
+//! all within the level 2 cache. The filters are transformed during the call too. That costs about as much as
+//! fetching them ready-made would, since they are up to four times larger, and it leaves one copy of the weights
+//! in memory and the choice of algorithm to the moment when the image's size is known.
+
+mod block;
+mod outliers;
+mod scheme;
+mod tiles;
+mod transform;
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use smallvec::SmallVec;
+
+use self::block::Worker;
+use self::scheme::{MAX_PAIRS, Scheme};
+use self::tiles::{TileAxis, Tiles};
+use super::filters::{Filters, GroupFilters};
+use super::image::share;
+use super::job::Job;
+use super::window::WindowAxis;
+use crate::matmul::panels::PanelCut;
+use crate::{Cpu, Isa};
+
+pub(crate) fn knob(name: &str, default: usize) -> usize {
+    thread_local!(static K: std::cell::RefCell<Vec<(usize, usize)>> = Default::default());
+    K.with_borrow_mut(|k| match k.iter().find(|e| e.0 == name.as_ptr() as usize) {
+        Some(e) => e.1,
+        None => {
+            let v = std::env::var(name).map_or(default, |v| v.parse().unwrap());
+            k.push((name.as_ptr() as usize, v));
+            v
+        }
+    })
+}
+
+/// The most pairs of points along each of two axes, whose rounding errors multiply.
+const MAX_PAIRS_IN_IMAGES: usize = 2;
+/// Blocks hold a multiple of this many tiles, which suits the heights of the micro-kernels.
+const TILE_UNIT: usize = 6;
+
+/// How one shape of job is computed. Nothing that affects rounding depends on the number of threads.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Plan {
+    tiles: Tiles,
+    cut: PanelCut,
+    /// The most tiles in a block.
+    block_tiles: usize,
+    /// Whether a thread keeps its transformed filters from block to block. If not, it makes them a few input
+    /// channels at a time, as it needs them.
+    keeps_factors: bool,
+    /// The input channels in one pass of the products.
+    pass_inputs: usize,
+    /// The fewest parts that the panels are cut into.
+    panel_parts: usize,
+    /// In vector multiply-adds.
+    cost: usize,
+}
+
+impl Plan {
+    /// The cheapest plan, unless direct convolution is cheaper still.
+    pub fn choose(isa: Isa, job: &Job, filters: &Filters) -> Option<Self> {
+        let vectors = job.output.channels.div_ceil(isa.lanes());
+        let direct = (job.output.pixels() * vectors).saturating_mul(job.window.taps() * job.input.channels);
+        let force = knob("PAIRS", 99);
+        if force != 99 {
+            return Self::candidates(isa, job).find(|p| p.tiles.columns.scheme.pairs == force);
+        }
+        Self::candidates(isa, job).filter(|plan| filters.is_finite && plan.cost < direct).min_by_key(|plan| plan.cost)
+    }
+
+    /// Every plan that can run the job.
+    pub fn candidates(isa: Isa, job: &Job) -> impl Iterator<Item = Self> {
+        let [depth, height, width] = job.window.0;
+        let applies = depth == WindowAxis::POINT
+            && job.input.sizes[1] == job.output.sizes[1]
+            && job.input.channel_stride == 1
+            && job.input.channels > 0
+            && transform::has_factors([height.kernel, width.kernel]);
+        let max_pairs = if height.kernel == 1 { MAX_PAIRS } else { knob("MAXP", MAX_PAIRS_IN_IMAGES) };
+        (1..=if applies { max_pairs } else { 0 }).filter_map(move |pairs| {
+            let along = |axis: usize, window: WindowAxis| {
+                let scheme = match window {
+                    WindowAxis { kernel: 1, stride: 1, dilation: 1, .. } => Scheme::POINT,
+                    WindowAxis { stride: 2.., dilation: 2.., .. } => return None,
+                    _ => Scheme::new(window.kernel, window.stride, pairs)?,
+                };
+                Some(TileAxis::new(scheme, window, [job.input.sizes[axis], job.output.sizes[axis]]))
+            };
+            let [samples, layers, ..] = job.output.sizes;
+            Some(Self::new(isa, job, Tiles { rows: along(2, height)?, columns: along(3, width)?, samples, layers }))
+        })
+    }
+
+    fn new(isa: Isa, job: &Job, tiles: Tiles) -> Self {
+        let (inputs, cut) = (job.input.channels, PanelCut::new(isa, job.output.channels));
+        let (count, width) = (tiles.count(), cut.width.min(cut.padded));
+        let tile_elements = tiles.points() * (inputs + width);
+        let fitting = |elements: usize, least: usize| (elements / tile_elements / TILE_UNIT * TILE_UNIT).max(least);
+        let kept = knob("KEPT", 256) << 10;
+        let streamed_tiles = fitting(knob("SBLOCK", 192) << 10, knob("SMIN", 54));
+        let keeps_factors = count > streamed_tiles && tiles.factors() * inputs * width <= kept * 2;
+        let (block_tiles, pass_inputs, panel_parts) = if keeps_factors {
+            let parts = (tiles.factors() * inputs * cut.padded).div_ceil(kept).min(cut.count());
+            (fitting(knob("BLOCK", 48) << 10, knob("MINT", 18)), inputs, parts)
+        } else {
+            (streamed_tiles, inputs.div_ceil(inputs.div_ceil(knob("PASS", 32))), 1)
+        };
+
+        let (input_vectors, vectors) = (inputs.div_ceil(isa.lanes()), cut.padded / isa.lanes());
+        let per_point = inputs * vectors + knob("CI", 8) * input_vectors * panel_parts + knob("CO", 8) * vectors;
+        let makings = if keeps_factors { 2 } else { count.div_ceil(block_tiles) };
+        let factors = (makings * tiles.factors()).saturating_mul(knob("CW", 6) * inputs * vectors);
+        let cost = count.saturating_mul(tiles.points() * per_point + 200).saturating_add(factors);
+        Self { tiles, cut, block_tiles, keeps_factors, pass_inputs, panel_parts, cost }
+    }
+
+    pub fn run(&self, cpu: Cpu, job: &Job, filters: GroupFilters) {
+        let cpu = cpu.for_work(self.cost.saturating_mul(2));
+        let (units, panels) = (self.tiles.count().div_ceil(TILE_UNIT), self.cut.count());
+        let mut blocks = units.div_ceil(self.block_tiles / TILE_UNIT);
+        // Cutting the panels repeats the transform of the input; cutting the tiles repeats that of the filters.
+        let mut parts = self.panel_parts;
+        if self.tiles.count() * self.tiles.points() < self.tiles.factors() * self.cut.padded {
+            parts = parts.max(cpu.threads.div_ceil(blocks)).min(panels);
+        }
+        while !(blocks * parts).is_multiple_of(cpu.threads) && blocks < units {
+            blocks += 1;
+        }
+        let (tasks, workers) = (blocks * parts, cpu.threads.min(blocks * parts));
+        // A worker keeps state from task to task, so the tasks are handed out here: its own share, then others'.
+        let next: SmallVec<[_; 8]> = (0..workers).map(|_| Cursor(AtomicUsize::new(0))).collect();
+        cpu.for_each(workers, |index| {
+            Worker::with(cpu.isa, self, job, filters, panels.div_ceil(parts), |worker| {
+                for owner in (index..workers).chain(0..index) {
+                    while let Some(task) = share(tasks, workers, owner).nth(next[owner].0.fetch_add(1, Relaxed)) {
+                        let units = share(units, blocks, task % blocks);
+                        let block = units.start * TILE_UNIT..(units.end * TILE_UNIT).min(self.tiles.count());
+                        // SAFETY: each task is handed out once, and has outputs of its own.
+                        unsafe { worker.run(block, share(panels, parts, task / blocks)) };
+                    }
+                }
+            });
+        });
+    }
+}
+
+/// How many of a worker's tasks are taken, on a cache line of its own.
+#[repr(align(64))]
+struct Cursor(AtomicUsize);

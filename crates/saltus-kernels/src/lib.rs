@@ -21,3 +21,11 @@ pub use layout::{Dims, Layout};
 pub use simd::Isa;
 pub use threads::Cpu;
 pub use view::{View, ViewMut};
+
+impl Cpu {
+    /// The calling thread alone, on the default instruction set: for work too small to be worth a setting.
+    pub fn serial() -> Self {
+        static DEFAULT: std::sync::LazyLock<Isa> = std::sync::LazyLock::new(|| Isa::detect().unwrap_or(Isa::best()));
+        Self { isa: *DEFAULT, threads: 1 }
+    }
+}

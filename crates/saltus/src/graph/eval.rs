@@ -1,0 +1,165 @@
+//! Runs one operator at once, outside any plan: for folding, typed tensors and data-dependent steps.
+
+use smallvec::SmallVec;
+
+use super::{Arrangement, Block, Call, Context, Halves, Kernel, Op, Operand, Placement};
+use crate::shape::{Fact, Facts};
+use crate::tensor::Storage;
+use crate::{DType, Input, Result, Tensor, Value};
+
+/// The most elements of an input that a shape rule is shown, when it cannot do without contents.
+const SHOWN_ELEMENTS: usize = 1 << 16;
+
+type Few<T> = SmallVec<[T; 4]>;
+
+/// Runs `op` on `inputs`. Results may have any strides, and may reuse the storage of an input that was handed over.
+pub fn evaluate<'a>(
+    op: &dyn Op,
+    inputs: impl IntoIterator<Item = Option<Input<'a>>>,
+    context: &Context,
+) -> Result<Vec<Value>> {
+    let mut inputs: Few<Option<Input>> = inputs.into_iter().collect();
+    evaluate_in_place(op, &mut inputs, context)
+}
+
+fn evaluate_in_place(op: &dyn Op, inputs: &mut [Option<Input>], context: &Context) -> Result<Vec<Value>> {
+    let mut facts: Few<Option<Fact>> = inputs.iter().map(|input| input.as_ref().map(Fact::of)).collect();
+    if op.halves() != Halves::Widened || !facts.iter().flatten().any(|fact| fact.dtype.is_half()) {
+        return invoke(op, op, &mut facts, inputs, context);
+    }
+    let narrow_facts = infer_checked(op, &borrowed(&facts))?;
+    for input in inputs.iter_mut().flatten() {
+        if let Some(half) = input.view().filter(|view| view.dtype().is_half()) {
+            *input = half.to_tensor(context.cpu)?.cast(DType::F32, context.cpu)?.into();
+        }
+    }
+    let narrowed = |(output, fact): (Value, Fact)| Ok(output.tensor()?.cast(fact.dtype, context.cpu)?.into());
+    evaluate_in_place(op, inputs, context)?.into_iter().zip(narrow_facts).map(narrowed).collect()
+}
+
+fn borrowed(facts: &[Option<Fact>]) -> Few<Option<&Fact>> {
+    facts.iter().map(Option::as_ref).collect()
+}
+
+/// The shape rule's answer, refused if no tensor could have it.
+pub(crate) fn infer_checked(op: &dyn Op, inputs: &[Option<&Fact>]) -> Result<Vec<Fact>> {
+    let outputs = op.infer(Facts(inputs))?;
+    outputs.iter().try_for_each(Fact::check)?;
+    Ok(outputs)
+}
+
+/// Runs `kernel`, which computes `op`. `facts` describe `inputs`, and also the slots that the kernel has packed.
+pub(crate) fn invoke(
+    op: &dyn Op,
+    kernel: &dyn Kernel,
+    facts: &mut [Option<Fact>],
+    inputs: &mut [Option<Input>],
+    context: &Context,
+) -> Result<Vec<Value>> {
+    let mut output_facts = infer_checked(op, &borrowed(facts))?;
+    let undecided = |(output, fact): (usize, &Fact)| fact.len().is_none() && !kernel.supplies(output);
+    if output_facts.iter().enumerate().any(undecided) {
+        show_contents(facts, inputs, context)?;
+        output_facts = infer_checked(op, &borrowed(facts))?;
+    }
+    if output_facts.iter().all(|fact| fact.constant().is_some()) {
+        return Ok(output_facts.iter().filter_map(Fact::constant).map(|tensor| tensor.clone().into()).collect());
+    }
+
+    let mut blocks = Few::new();
+    let mut operands = Few::new();
+    for input in inputs {
+        operands.push(input.take().map(|input| {
+            let (block, operand) = Block::holding(input, blocks.len());
+            blocks.push(block);
+            operand
+        }));
+    }
+    let (copies, placements, overwritable) = {
+        let is_tensor = |operand: &&Operand| blocks[operand.block].other.is_none();
+        let layouts: Few<_> = operands.iter().map(|o| o.as_ref().filter(is_tensor).map(|o| &o.layout)).collect();
+        let facts = borrowed(facts);
+        let arrangement = Arrangement::settle(kernel, Facts(&facts), &layouts, &output_facts);
+        (arrangement.copies, arrangement.outputs, arrangement.overwritable)
+    };
+    for (operand, layout) in operands.iter_mut().zip(copies) {
+        if let (Some(operand), Some(layout)) = (operand, layout) {
+            // SAFETY: the block holds the input, which is borrowed or owned for this whole function.
+            let source = unsafe { operand.view(&blocks) };
+            let copy = context.build(operand.dtype, *layout, |copy| context.copy(&source, copy))?;
+            blocks[operand.block] = Block::owning(copy.storage);
+            operand.layout = copy.layout;
+        }
+    }
+
+    let mut outputs: SmallVec<[Option<Operand>; 1]> = SmallVec::new();
+    let (mut overwritten, mut computes) = (None, false);
+    for (index, (fact, placement)) in output_facts.iter().zip(placements).enumerate() {
+        let dtype = fact.dtype;
+        outputs.push(match (fact.sizes().filter(|_| !kernel.supplies(index)), placement) {
+            (None, _) => {
+                computes = true;
+                None
+            }
+            (Some(_), Placement::View(layout)) => Some(Operand { block: 0, dtype, layout }),
+            (Some(shape), Placement::Written { order, .. }) => {
+                let layout = Placement::own_layout(&order, &shape);
+                computes |= !layout.is_empty();
+                let mut output = Operand { block: blocks.len(), dtype, layout };
+                let reusable = |&slot: &usize| index == 0 && can_overwrite(operands[slot].as_ref(), &output, &blocks);
+                match overwritable.iter().copied().find(reusable) {
+                    Some(slot) => {
+                        overwritten = Some(slot);
+                        output.block = operands[slot].as_ref().map_or(0, |input| input.block);
+                    }
+                    None => {
+                        context.check_allocation(dtype, output.layout.len())?;
+                        blocks.push(Block::owning(Storage::allocate(dtype, output.layout.len())?));
+                    }
+                }
+                Some(output)
+            }
+        });
+    }
+
+    let mut supplied = Vec::new();
+    if computes {
+        // SAFETY: each output has a new block, or the block of an input that nothing else holds.
+        let mut call = unsafe { Call::new(context, &blocks, &operands, &outputs, overwritten) };
+        kernel.run(&mut call)?;
+        supplied = call.into_supplied()?;
+    }
+    let collect = |(index, output): (usize, Option<Operand>)| match output {
+        Some(output) => match blocks[output.block].owner.clone() {
+            Some(storage) => Ok(Tensor { storage, dtype: output.dtype, layout: output.layout }.into()),
+            // SAFETY: a view of an input that is still borrowed.
+            None => Ok(context.keep(&unsafe { output.view(&blocks) })?.into()),
+        },
+        None => {
+            let position = supplied.iter().position(|(output, _)| *output == index).expect("checked by the call");
+            Ok(supplied.swap_remove(position).1)
+        }
+    };
+    outputs.into_iter().enumerate().map(collect).collect()
+}
+
+fn show_contents(facts: &mut [Option<Fact>], inputs: &[Option<Input>], context: &Context) -> Result<()> {
+    for (fact, input) in facts.iter_mut().zip(inputs) {
+        let is_parameter =
+            |view: &crate::TensorView| view.len() <= if view.rank() <= 1 { SHOWN_ELEMENTS } else { Fact::SMALL };
+        if let Some(view) = input.as_ref().and_then(Input::view).filter(is_parameter) {
+            *fact = Some(view.to_tensor(context.cpu)?.into());
+        }
+    }
+    Ok(())
+}
+
+fn can_overwrite(input: Option<&Operand>, output: &Operand, blocks: &[Block]) -> bool {
+    input.is_some_and(|input| {
+        let exclusive =
+            blocks[input.block].owner.as_ref().is_some_and(|owner| std::sync::Arc::strong_count(owner) == 1);
+        // Pairs with the release by whichever thread dropped the last other holder.
+        std::sync::atomic::fence(std::sync::atomic::Ordering::Acquire);
+        exclusive && input.dtype == output.dtype && input.layout == output.layout
+    })
+}

@@ -1,0 +1,5 @@
+//! attention
+
+use super::Operator;
+
+pub(super) const OPERATORS: &[Operator] = &[];

@@ -1,0 +1,5 @@
+//! Control flow, sequences and optionals.
+
+use super::Operator;
+
+pub(super) const OPERATORS: &[Operator] = &[];

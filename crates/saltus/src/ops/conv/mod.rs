@@ -1,0 +1,5 @@
+//! conv
+
+use super::Operator;
+
+pub(super) const OPERATORS: &[Operator] = &[];

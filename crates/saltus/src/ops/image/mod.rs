@@ -1,0 +1,5 @@
+//! image
+
+use super::Operator;
+
+pub(super) const OPERATORS: &[Operator] = &[];

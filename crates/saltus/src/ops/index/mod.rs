@@ -1,0 +1,5 @@
+//! index
+
+use super::Operator;
+
+pub(super) const OPERATORS: &[Operator] = &[];

@@ -1,0 +1,5 @@
+//! linalg
+
+use super::Operator;
+
+pub(super) const OPERATORS: &[Operator] = &[];

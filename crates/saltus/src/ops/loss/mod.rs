@@ -1,0 +1,5 @@
+//! loss
+
+use super::Operator;
+
+pub(super) const OPERATORS: &[Operator] = &[];

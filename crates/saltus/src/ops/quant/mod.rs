@@ -1,0 +1,5 @@
+//! quant
+
+use super::Operator;
+
+pub(super) const OPERATORS: &[Operator] = &[];

@@ -1,0 +1,5 @@
+//! random
+
+use super::Operator;
+
+pub(super) const OPERATORS: &[Operator] = &[];

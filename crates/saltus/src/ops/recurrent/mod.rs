@@ -1,0 +1,5 @@
+//! recurrent
+
+use super::Operator;
+
+pub(super) const OPERATORS: &[Operator] = &[];

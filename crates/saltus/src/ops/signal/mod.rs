@@ -1,0 +1,5 @@
+//! signal
+
+use super::Operator;
+
+pub(super) const OPERATORS: &[Operator] = &[];

@@ -1,0 +1,5 @@
+//! text
+
+use super::Operator;
+
+pub(super) const OPERATORS: &[Operator] = &[];

@@ -1,0 +1,5 @@
+//! attention
+
+use super::Rule;
+
+pub(super) const RULES: &[Rule] = &[];

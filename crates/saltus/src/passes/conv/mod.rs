@@ -1,0 +1,5 @@
+//! conv
+
+use super::Rule;
+
+pub(super) const RULES: &[Rule] = &[];

@@ -1,0 +1,5 @@
+//! linalg
+
+use super::Rule;
+
+pub(super) const RULES: &[Rule] = &[];

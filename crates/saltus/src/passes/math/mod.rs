@@ -1,0 +1,5 @@
+//! math
+
+use super::Rule;
+
+pub(super) const RULES: &[Rule] = &[];

@@ -1,0 +1,5 @@
+//! quant
+
+use super::Rule;
+
+pub(super) const RULES: &[Rule] = &[];

@@ -1,0 +1,201 @@
+//! Runs a program.
+
+use std::sync::PoisonError;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use saltus_kernels::{Buffer, Layout};
+use smallvec::SmallVec;
+
+use super::plan::Plan;
+use super::program::{Program, Step};
+use crate::graph::{Block, Body, Call, Context, invoke};
+use crate::tensor::Storage;
+use crate::{Device, Input, Result, TensorMut, Value};
+
+/// What one caller at a time runs a program with.
+pub struct State {
+    pub plan: Plan,
+    arena: Buffer<u8>,
+    /// The blocks that own or borrow something for this run only.
+    held: Vec<usize>,
+    /// Each step's time in the last run, if that was asked for.
+    pub times: Option<Vec<Duration>>,
+}
+
+/// The caller's buffers for some of the outputs; may be empty.
+pub type Destinations<'a, 'b> = &'a mut [Option<TensorMut<'b>>];
+
+impl Program {
+    /// Lends `work` a state. One that fails may be half planned, and is dropped.
+    pub fn with_state<T>(&self, work: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
+        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let kept = idle().pop();
+        let fresh = || State { plan: Plan::new(self), arena: Buffer::zeroed(0), held: Vec::new(), times: None };
+        let mut state = kept.unwrap_or_else(fresh);
+        let result = work(&mut state)?;
+        idle().push(state);
+        Ok(result)
+    }
+}
+
+impl Body for Program {
+    fn call(&self, inputs: Vec<Input>, context: &Context) -> Result<Vec<Value>> {
+        ensure!(inputs.len() == self.inputs.len(), Internal, "a nested graph got the wrong number of inputs");
+        self.with_state(|state| state.run(self, inputs, &mut [], context))
+    }
+}
+
+impl State {
+    /// Runs `program`. An output that went to its destination comes back as [`Value::None`].
+    pub fn run(
+        &mut self,
+        program: &Program,
+        inputs: Vec<Input>,
+        destinations: Destinations,
+        context: &Context,
+    ) -> Result<Vec<Value>> {
+        self.plan.epoch += 1;
+        let mut stale = false;
+        for (&value, input) in program.inputs.iter().zip(inputs) {
+            stale |= self.hold(value, input);
+        }
+        let mut start = 0;
+        for segment in 0.. {
+            if stale || segment == self.plan.segments.len() {
+                self.plan.segments.truncate(segment);
+                self.plan.add_segment(program, start, context)?;
+            }
+            self.provide_memory(program, segment, destinations)?;
+            for position in 0..self.plan.segments[segment].active.len() {
+                self.step(program, self.plan.segments[segment].active[position], context, Self::run_sized)?;
+            }
+            let Some(late) = self.plan.segments[segment].late else { break };
+            stale |= self.step(program, late, context, Self::run_late)?;
+            self.release(|reach| reach <= late);
+            start = late + 1;
+        }
+        let outputs = (0..program.outputs.len()).map(|output| {
+            self.output(program.outputs[output], destinations.get_mut(output).and_then(Option::as_mut), context)
+        });
+        let outputs = outputs.collect();
+        self.release(|_| true);
+        outputs
+    }
+
+    fn hold(&mut self, value: usize, input: Input) -> bool {
+        self.held.push(value);
+        self.plan.observe(value, input)
+    }
+
+    fn release(&mut self, is_over: impl Fn(usize) -> bool) {
+        let Plan { blocks, reach, .. } = &mut self.plan;
+        self.held.extract_if(.., |block| is_over(reach[*block])).for_each(|block| blocks[block] = Block::default());
+    }
+
+    fn provide_memory(&mut self, program: &Program, segment: usize, destinations: Destinations) -> Result<()> {
+        let Plan { segments, blocks, places, .. } = &mut self.plan;
+        let memory = &segments[segment].memory;
+        if self.arena.len() < memory.arena_bytes {
+            // An arena that has grown once is likely to again, as when a sequence gets longer.
+            let spare = if self.arena.is_empty() { 0 } else { memory.arena_bytes / 8 };
+            self.arena = Buffer::zeroed(0);
+            self.arena = Buffer::try_zeroed(memory.arena_bytes + spare)
+                .ok_or_else(|| error!(Memory, "the system refused to allocate {} bytes", memory.arena_bytes))?;
+        }
+        for &(block, offset) in &memory.in_arena {
+            blocks[block] = Block::lent(self.arena.start().wrapping_add(offset), Device::Cpu);
+        }
+        for allocation in &memory.allocations {
+            let destination = allocation.output.and_then(|output| {
+                let (destination, place) =
+                    (destinations.get(output)?.as_ref()?, places[program.outputs[output]].as_ref()?);
+                let fits = destination.dtype() == place.dtype && destination.shape() == place.layout.shape();
+                (fits && destination.is_contiguous() && destination.device() == Device::Cpu).then_some(destination)
+            });
+            blocks[allocation.block] = match destination {
+                Some(destination) => Block::lent(destination.address(), Device::Cpu),
+                None => Block::owning(Storage::allocate(allocation.dtype, allocation.len)?),
+            };
+            self.held.push(allocation.block);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn step<T>(
+        &mut self,
+        program: &Program,
+        index: usize,
+        context: &Context,
+        run: impl FnOnce(&mut Self, &Step, usize, &Context) -> Result<T>,
+    ) -> Result<T> {
+        context.check_interrupt()?;
+        let (step, started) = (&program.steps[index], self.times.is_some().then(Instant::now));
+        let result = run(self, step, index, context).map_err(|error| step.blame(error));
+        if let (Some(times), Some(started)) = (&mut self.times, started) {
+            times[index] = started.elapsed();
+        }
+        result
+    }
+
+    #[inline]
+    fn run_sized(&mut self, step: &Step, index: usize, context: &Context) -> Result<()> {
+        let (planned, blocks) = (&self.plan.steps[index], &self.plan.blocks);
+        for (from, to) in &planned.copies {
+            // SAFETY: the plan gave the copy a block of its own, while the source's is still alive.
+            context.copy(&unsafe { from.view(blocks) }, unsafe { to.view_mut(blocks) })?;
+        }
+        if !planned.computes {
+            return Ok(());
+        }
+        // SAFETY: the plan keeps apart all values that are alive at once, except as `Call::new` allows.
+        let mut call = unsafe { Call::new(context, blocks, &planned.inputs, &planned.outputs, planned.overwritten) };
+        step.kernel().run(&mut call)?;
+        let supplied = call.into_supplied()?;
+        // No step reads these, or this one would be late, so they leave the plan as it is.
+        supplied.into_iter().for_each(|(output, value)| _ = self.hold(step.outputs.start + output, value.into()));
+        Ok(())
+    }
+
+    /// Returns whether the outputs differ in shape or layout from last time.
+    fn run_late(&mut self, step: &Step, _index: usize, context: &Context) -> Result<bool> {
+        let Plan { facts, places, blocks, .. } = &self.plan;
+        let mut input_facts: SmallVec<[_; 4]> =
+            step.inputs.iter().map(|input| Some(facts[(*input)?].clone())).collect();
+        // SAFETY: the plan keeps a late step's inputs alive, and its outputs get new memory.
+        let input = |input: &Option<usize>| Some(unsafe { places[(*input)?].as_ref()?.input(blocks) });
+        let mut inputs: SmallVec<[_; 4]> = step.inputs.iter().map(input).collect();
+        let results = invoke(&*step.op, step.kernel(), &mut input_facts, &mut inputs, context)?;
+        drop(inputs);
+        ensure!(results.len() == step.outputs.len(), Internal, "the number of outputs depends on the inputs");
+        Ok(step
+            .outputs
+            .clone()
+            .zip(results)
+            .fold(false, |stale, (value, result)| self.hold(value, result.into()) | stale))
+    }
+
+    fn output(&self, value: usize, destination: Option<&mut TensorMut>, context: &Context) -> Result<Value> {
+        let place = self.plan.places[value].as_ref().ok_or_else(|| error!(Internal, "an output was not made"))?;
+        // SAFETY: outputs stay alive to the end of the run, and no step is running.
+        let view = match unsafe { place.input(&self.plan.blocks) } {
+            Input::Borrowed(view) => view,
+            Input::Owned(other) => return Ok(other),
+        };
+        if let Some(destination) = destination.filter(|to| to.dtype() == view.dtype() && to.shape() == view.shape()) {
+            if destination.address() != view.address() {
+                context.copy(&view, destination.reborrow())?;
+            }
+            return Ok(Value::None);
+        }
+        match view.shared() {
+            Some(tensor) if view.is_contiguous() || tensor.storage.claimed.load(Ordering::Relaxed) > 0 => {
+                Ok(tensor.into())
+            }
+            _ => Ok(context
+                .build(view.dtype(), Layout::contiguous(view.shape()), |copy| context.copy(&view, copy))?
+                .into()),
+        }
+    }
+}

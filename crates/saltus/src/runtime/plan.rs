@@ -1,0 +1,170 @@
+//! What a program does on inputs of given shapes.
+//!
+//! Planning runs ahead of execution as far as sizes are known: that stretch is a segment. A step whose sizes depend
+//! on data ends it, and the next segment is planned from what that step made. A plan is kept for the next run,
+//! and when shapes change only the steps that they reach are looked at again.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::memory::MemoryPlan;
+use super::program::{Program, Step};
+use crate::graph::{Block, Context, Operand, infer_checked, invoke};
+use crate::shape::{Fact, Kind};
+use crate::{Input, Result, Value};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Status {
+    #[default]
+    Unplanned,
+    /// Shape arithmetic, done while planning.
+    Folded,
+    /// Its sizes are known.
+    Sized,
+    /// Its sizes are worked out when it runs.
+    Late,
+}
+
+#[derive(Default)]
+pub struct StepPlan {
+    pub status: Status,
+    /// The epoch in which its sizes were last inferred.
+    pub inferred: u64,
+    /// Inputs to copy first, from and to.
+    pub copies: Vec<(Operand, Operand)>,
+    pub inputs: Vec<Option<Operand>>,
+    pub outputs: Vec<Option<Operand>>,
+    /// Whether the kernel has anything to do.
+    pub computes: bool,
+    pub overwritable: SmallVec<[usize; 2]>,
+    pub overwritten: Option<usize>,
+}
+
+pub struct Segment {
+    /// The steps that copy or compute.
+    pub active: Vec<usize>,
+    /// The step that ends it; `None` in the last segment.
+    pub late: Option<usize>,
+    pub memory: MemoryPlan,
+}
+
+pub struct Plan {
+    pub facts: Vec<Fact>,
+    /// Where each value is; `None` if it is packed, or not made yet.
+    pub places: Vec<Option<Operand>>,
+    pub blocks: Vec<Block>,
+    /// The last step that needs each block.
+    pub reach: Vec<usize>,
+    pub steps: Vec<StepPlan>,
+    pub segments: Vec<Segment>,
+    /// The epoch in which each value's fact or place last changed. Each run is one epoch.
+    pub changed: Vec<u64>,
+    pub epoch: u64,
+}
+
+impl Plan {
+    pub fn new(program: &Program) -> Self {
+        let values = &program.values;
+        let mut plan = Self {
+            facts: values.iter().map(|value| value.fact.clone()).collect(),
+            places: vec![None; values.len()],
+            blocks: (0..program.blocks).map(|_| Block::default()).collect(),
+            reach: (0..program.blocks).map(|block| values.get(block).map_or(0, |value| value.last_use)).collect(),
+            steps: program.steps.iter().map(|_| StepPlan::default()).collect(),
+            segments: Vec::new(),
+            changed: vec![0; values.len()],
+            epoch: 0,
+        };
+        (0..values.len()).for_each(|value| plan.hold_constant(value));
+        plan
+    }
+
+    fn hold_constant(&mut self, value: usize) {
+        if let Some(tensor) = self.facts[value].constant() {
+            let (block, place) = Block::holding(tensor.clone().into(), value);
+            (self.blocks[value], self.places[value]) = (block, Some(place));
+        }
+    }
+
+    /// Puts an input, or what a step supplied, in its block. Returns whether it differs in shape or layout from last time.
+    #[inline]
+    pub fn observe(&mut self, value: usize, input: Input) -> bool {
+        let other = matches!(input, Input::Owned(Value::Sequence(_) | Value::None)).then(|| Fact::of(&input));
+        let (block, place) = Block::holding(input, value);
+        self.blocks[value] = block;
+        let known = &self.facts[value];
+        let same_kind = other.as_ref().map_or(known.kind == Kind::Tensor && known.constant().is_none(), |f| f == known);
+        if same_kind && self.places[value].as_ref() == Some(&place) {
+            return false;
+        }
+        self.facts[value] = other.unwrap_or_else(|| Fact::new(place.dtype, place.layout.shape().iter().copied()));
+        self.places[value] = Some(place);
+        self.changed[value] = self.epoch;
+        true
+    }
+
+    pub fn input_facts<'a>(facts: &'a [Fact], step: &Step) -> SmallVec<[Option<&'a Fact>; 8]> {
+        step.inputs.iter().map(|input| input.map(|value| &facts[value])).collect()
+    }
+
+    pub fn inputs_changed(&self, step: &Step) -> bool {
+        step.inputs.iter().flatten().any(|&value| self.changed[value] == self.epoch)
+    }
+
+    /// Plans the segment that begins at step `start`, and adds it to the list.
+    pub fn add_segment(&mut self, program: &Program, start: usize, context: &Context) -> Result<()> {
+        let mut late = None;
+        for (index, step) in program.steps.iter().enumerate().skip(start) {
+            if self.steps[index].status == Status::Unplanned || self.inputs_changed(step) {
+                self.steps[index].status = self.infer(program, step, context).map_err(|error| step.blame(error))?;
+                self.steps[index].inferred = self.epoch;
+            }
+            if self.steps[index].status == Status::Late {
+                late = Some(index);
+                break;
+            }
+        }
+        let range: Range<usize> = start..late.unwrap_or(program.steps.len());
+        self.arrange(program, range.clone());
+        let memory = self.plan_memory(program, range.clone(), late.is_none(), context)?;
+        let is_active = |step: &StepPlan| step.status == Status::Sized && (step.computes || !step.copies.is_empty());
+        let active = range.filter(|&index| is_active(&self.steps[index])).collect();
+        self.segments.push(Segment { active, late, memory });
+        Ok(())
+    }
+
+    fn infer(&mut self, program: &Program, step: &Step, context: &Context) -> Result<Status> {
+        let inputs = Self::input_facts(&self.facts, step);
+        let mut outputs = infer_checked(&*step.op, &inputs)?;
+        ensure!(outputs.len() == step.outputs.len(), Internal, "the number of outputs depends on the inputs");
+        let is_constant = |fact: &Fact| fact.constant().is_some();
+        let is_small = |fact: &Fact| fact.len().is_some_and(|len| len <= Fact::SMALL);
+        if step.op.is_foldable() && inputs.iter().flatten().copied().all(is_constant) && outputs.iter().all(is_small) {
+            let mut facts: Vec<_> = inputs.iter().map(|fact| fact.cloned()).collect();
+            let mut constants: Vec<_> =
+                inputs.iter().map(|fact| fact.and_then(Fact::constant).map(Input::from)).collect();
+            let results = invoke(&*step.op, step.kernel(), &mut facts, &mut constants, context)?;
+            let settled = |result: Value| Ok(result.into_tensor()?.contiguous(context.cpu)?.into());
+            outputs = results.into_iter().map(settled).collect::<Result<_>>()?;
+        }
+        drop(inputs);
+        let folded = outputs.iter().all(is_constant);
+        let is_late = |(index, fact): (usize, &Fact)| match step.kernel().supplies(index) {
+            true => program.values[step.outputs.start + index].is_read,
+            false => fact.len().is_none(),
+        };
+        if !folded && outputs.iter().enumerate().any(is_late) {
+            return Ok(Status::Late);
+        }
+        for (value, fact) in step.outputs.clone().zip(outputs) {
+            let fact = if !folded && is_constant(&fact) { fact.outline() } else { fact };
+            if self.facts[value] != fact || self.places[value].is_none() {
+                self.facts[value] = fact;
+                self.changed[value] = self.epoch;
+                self.hold_constant(value);
+            }
+        }
+        Ok(if folded { Status::Folded } else { Status::Sized })
+    }
+}

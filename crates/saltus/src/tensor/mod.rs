@@ -1,0 +1,21 @@
+//! Untyped tensors: element types, storage, owned tensors and borrowed views.
+
+#[macro_use]
+mod element;
+
+mod convert;
+mod dtype;
+pub mod minifloat;
+mod owned;
+mod storage;
+mod value;
+mod view;
+
+pub use convert::convert;
+pub use dtype::DType;
+pub use element::{Element, Number};
+pub use owned::Tensor;
+pub use storage::{Device, ForeignMemory};
+pub(crate) use storage::{Source, Storage, byte_size, system_memory};
+pub use value::{Input, Sequence, Value};
+pub use view::{TensorMut, TensorView, copy};

@@ -13,22 +13,19 @@ pub(super) struct Depthwise {
     weights: Buffer<f32>,
 }
 
+#[inline(always)]
+fn position(taps: usize, tap: usize, channel: usize) -> usize {
+    (channel / MAX_LANES * taps + tap) * MAX_LANES + channel % MAX_LANES
+}
+
 impl Depthwise {
     /// Packs row-major `[channels, taps]` weights.
     pub fn new(source: &[f32], channels: usize, taps: usize) -> Self {
-        let mut packed = Self { taps, weights: Buffer::zeroed(channels.next_multiple_of(MAX_LANES) * taps) };
+        let mut weights = Buffer::zeroed(channels.next_multiple_of(MAX_LANES) * taps);
         for (channel, filter) in source.chunks_exact(taps).enumerate() {
-            for (tap, &weight) in filter.iter().enumerate() {
-                let at = packed.position(tap, channel);
-                packed.weights[at] = weight;
-            }
+            filter.iter().enumerate().for_each(|(tap, &weight)| weights[position(taps, tap, channel)] = weight);
         }
-        packed
-    }
-
-    #[inline(always)]
-    fn position(&self, tap: usize, channel: usize) -> usize {
-        (channel / MAX_LANES * self.taps + tap) * MAX_LANES + channel % MAX_LANES
+        Self { taps, weights }
     }
 
     pub fn run(&self, cpu: Cpu, job: &Job) {
@@ -42,7 +39,8 @@ impl Depthwise {
             Activation::Clip { low, high } => Some([low, high]),
             _ => None,
         };
-        let fold = Weighted { filters: self, bias: job.bias, bounds: bounds.unwrap_or(unbounded) };
+        let fold =
+            Weighted { weights: &self.weights, taps: self.taps, bias: job.bias, bounds: bounds.unwrap_or(unbounded) };
         let padded = output.channels.next_multiple_of(cpu.isa.lanes());
         for_each_row(cpu, &input, &job.window, output.sizes, &|row| {
             if bounds.is_some() {
@@ -59,8 +57,10 @@ impl Depthwise {
     }
 }
 
+#[derive(Clone, Copy)]
 struct Weighted<'a> {
-    filters: &'a Depthwise,
+    weights: &'a [f32],
+    taps: usize,
     bias: &'a [f32],
     bounds: [f32; 2],
 }
@@ -89,13 +89,14 @@ impl Weighted<'_> {
 impl Fold for Weighted<'_> {
     #[inline(always)]
     fn start<S: Simd>(&self, s: S, channel: usize) -> F32<S> {
-        s.load(&self.bias[channel..])
+        // SAFETY: the bias of a job can be read in whole vectors.
+        unsafe { s.read(self.bias.as_ptr().add(channel)) }
     }
 
     #[inline(always)]
     fn weight<S: Simd>(&self, s: S, tap: usize, channel: usize) -> F32<S> {
         // SAFETY: the caller of `Weighted::row` answers for the tap and the channel, which starts a vector.
-        unsafe { s.read(self.filters.weights.as_ptr().add(self.filters.position(tap, channel))) }
+        unsafe { s.read(self.weights.as_ptr().add(position(self.taps, tap, channel))) }
     }
 
     #[inline(always)]

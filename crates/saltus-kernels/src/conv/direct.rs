@@ -39,7 +39,7 @@ pub(super) fn run<'a>(cpu: Cpu, job: &Job, groups: usize, matrix: &(dyn Fn(usize
             }
         };
         // SAFETY: the block has the input's samples.
-        unsafe { with_staged(&job.input, (&job.window, groups), &block, 0.0, multiply_groups) };
+        unsafe { with_staged(cpu.isa, &job.input, (&job.window, groups), &block, 0.0, multiply_groups) };
     });
 }
 

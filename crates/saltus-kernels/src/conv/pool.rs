@@ -67,6 +67,7 @@ fn divisor<T>(pooling: Pooling, window: &Window, input: &Image<T>, axis: usize, 
     steps_inside((position * along.stride) as isize, along.dilation, along.kernel, padded).len()
 }
 
+#[derive(Clone, Copy)]
 struct Largest;
 
 impl Fold for Largest {
@@ -87,6 +88,7 @@ impl Fold for Largest {
 }
 
 /// The divisor is the product of the number of rows and the number of columns that count.
+#[derive(Clone, Copy)]
 struct Mean<'a> {
     rows: f32,
     columns: &'a [f32],
@@ -109,6 +111,7 @@ impl Fold for Mean<'_> {
     }
 }
 
+#[derive(Clone, Copy)]
 struct Length;
 
 impl Fold for Length {

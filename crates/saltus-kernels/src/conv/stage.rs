@@ -7,8 +7,10 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 
-use super::image::{Block, Image, Pixel, pieces};
+use super::image::{Block, Image, Pixel};
 use super::window::{Window, WindowAxis, steps_inside};
+use crate::Isa;
+use crate::simd::dispatch;
 use crate::threads::with_scratch;
 
 /// Neighbouring taps share a segment only in sums so short that a product takes them in one pass. In longer ones
@@ -78,6 +80,7 @@ impl Reach {
 /// # Safety
 /// The view of `input` is alive, and has the block's samples.
 pub(crate) unsafe fn with_staged<T: Pod>(
+    isa: Isa,
     input: &Image<T>,
     (window, groups): (&Window, usize),
     block: &Block,
@@ -87,38 +90,30 @@ pub(crate) unsafe fn with_staged<T: Pod>(
     let along = |axis: usize| block.first[axis]..block.first[axis] + block.sizes[axis];
     let reaches = [0, 1, 2].map(|axis| Reach::new(&window.0[axis], along(axis + 1)));
     let input = Image { start: input.at([block.first[0], 0, 0, 0]), ..*input };
-    if (0..3).all(|axis| reaches[axis].is_inside(input.sizes[axis + 1])) {
+    if input.channel_stride == 1 && (0..3).all(|axis| reaches[axis].is_inside(input.sizes[axis + 1])) {
         let [z, y, x] = reaches.map(|reach| reach.first as usize);
         let steps = window.0.map(|axis| [axis.stride, axis.dilation]);
         return describe(&Image { start: input.at([0, z, y, x]), ..input }, steps, (window, groups), block, work);
     }
     let [depth, height, width] = reaches.map(|reach| reach.copied());
-    let is_planar = input.channel_stride != 1;
-    let pixel = if is_planar { 1 } else { input.channels };
     let row = width * input.channels;
     with_scratch(block.sizes[0] * depth * height * row, |copy: &mut [T]| {
         let mut rows = copy.chunks_exact_mut(row.max(1));
         for sample in 0..block.sizes[0] {
             for z in reaches[0].positions(input.sizes[1]) {
                 for (y, target) in reaches[1].positions(input.sizes[2]).zip(&mut rows) {
-                    let Some((z, y)) = z.zip(y) else {
-                        target.fill(padding);
-                        continue;
-                    };
-                    for (plane, target) in target.chunks_exact_mut(width * pixel).enumerate() {
-                        let source = input.with_channels(plane * pixel..(plane + 1) * pixel);
+                    match z.zip(y) {
                         // SAFETY: the row is inside the input.
-                        unsafe { copy_row(&source, [sample, z, y, 0], &reaches[2], padding, target) };
+                        Some((z, y)) => unsafe {
+                            copy_row(isa, &input, [sample, z, y, 0], &reaches[2], padding, target)
+                        },
+                        None => target.fill(padding),
                     }
                 }
             }
         }
-        let copy = Image {
-            start: copy.as_mut_ptr(),
-            channel_stride: if is_planar { width } else { 1 },
-            strides: [depth * height * row, height * row, row, pixel],
-            ..input
-        };
+        let strides = [depth * height * row, height * row, row, input.channels];
+        let copy = Image { start: copy.as_mut_ptr(), channel_stride: 1, strides, ..input };
         describe(&copy, reaches.map(|reach| [reach.window_step, reach.tap_step]), (window, groups), block, work);
     });
 }
@@ -126,23 +121,45 @@ pub(crate) unsafe fn with_staged<T: Pod>(
 /// Fills `target` with the pixels that `reach` picks from the row that starts at `row`.
 ///
 /// # Safety
-/// The row is inside `input`, which has one channel or has them innermost.
-unsafe fn copy_row<T: Pod>(input: &Image<T>, row: Pixel, reach: &Reach, padding: T, target: &mut [T]) {
-    let (channels, stride) = (input.channels, input.strides[3]);
+/// The row is inside `input`.
+unsafe fn copy_row<T: Pod>(isa: Isa, input: &Image<T>, row: Pixel, reach: &Reach, padding: T, target: &mut [T]) {
+    let channels = input.channels;
     for (run, target) in target.chunks_exact_mut(reach.len * channels).enumerate() {
         let first = reach.run_start(run);
         let inside = steps_inside(first, reach.step, reach.len, input.sizes[3]);
         target[..inside.start * channels].fill(padding);
         target[inside.end * channels..].fill(padding);
-        let together = if reach.step * stride == channels { reach.len } else { 1 };
-        for piece in pieces(inside, together) {
-            let column = (first + (piece.start * reach.step) as isize) as usize;
-            let target = &mut target[piece.start * channels..piece.end * channels];
-            // SAFETY: these pixels are inside the row, and adjacent if there are several.
-            target.copy_from_slice(unsafe {
-                std::slice::from_raw_parts(input.at(row).add(column * stride), target.len())
-            });
+        let column = (first + (inside.start * reach.step) as isize) as usize;
+        let (source, step) = (input.at([row[0], row[1], row[2], column]).cast_const(), reach.step * input.strides[3]);
+        let target = &mut target[inside.start * channels..inside.end * channels];
+        // SAFETY: these pixels are inside the row.
+        unsafe {
+            let elements = |offset: usize, len: usize| std::slice::from_raw_parts(source.add(offset), len);
+            match (input.channel_stride, channels, step) {
+                _ if target.is_empty() => {}
+                (1, ..) if step == channels => target.copy_from_slice(elements(0, target.len())),
+                (1, ..) => (target.chunks_exact_mut(channels).enumerate())
+                    .for_each(|(index, pixel)| pixel.copy_from_slice(elements(index * step, channels))),
+                (plane, 3, 1) => {
+                    let planes = [0, 1, 2].map(|channel| elements(channel * plane, inside.len()));
+                    dispatch!(isa, |_| interleave(planes, target.as_chunks_mut().0));
+                }
+                (plane, ..) => {
+                    for (index, pixel) in target.chunks_exact_mut(channels).enumerate() {
+                        (pixel.iter_mut().enumerate()).for_each(|(c, to)| *to = *source.add(index * step + c * plane));
+                    }
+                }
+            }
         }
+    }
+}
+
+#[inline(always)]
+fn interleave<T: Copy>([first, second, third]: [&[T]; 3], pixels: &mut [[T; 3]]) {
+    let len = pixels.len();
+    let (first, second, third) = (&first[..len], &second[..len], &third[..len]);
+    for (index, pixel) in pixels.iter_mut().enumerate() {
+        *pixel = [first[index], second[index], third[index]];
     }
 }
 
@@ -157,16 +174,13 @@ fn describe<T>(
     let distances = |kind: usize| [0, 1, 2].map(|axis| steps[axis][kind].wrapping_mul(source.strides[axis + 1]));
     let ([window_z, window_y, window_x], [tap_z, tap_y, tap_x]) = (distances(0), distances(1));
     let ([depth, height, width], channels) = (window.kernel(), source.channels / groups);
-    let ([columns, planes], len) = match source.channel_stride {
-        1 if tap_x == channels && window.taps() * channels <= MAX_MERGED_DEPTH => ([1, 1], width * channels),
-        1 => ([width, 1], channels),
-        _ => ([width, channels], 1),
-    };
-    with_scratch(block.pixels() + depth * height * columns * planes, |offsets: &mut [usize]| {
+    let merges = tap_x == channels && window.taps() * channels <= MAX_MERGED_DEPTH;
+    let (columns, len) = if merges { (1, width * channels) } else { (width, channels) };
+    with_scratch(block.pixels() + depth * height * columns, |offsets: &mut [usize]| {
         let (windows, segments) = offsets.split_at_mut(block.pixels());
         fill_offsets(windows, block.sizes, [source.strides[0], window_z, window_y, window_x]);
-        fill_offsets(segments, [depth, height, columns, planes], [tap_z, tap_y, tap_x, source.channel_stride]);
-        work(&Staged { start: source.start, windows, segments, len, group_stride: channels * source.channel_stride });
+        fill_offsets(segments, [1, depth, height, columns], [0, tap_z, tap_y, tap_x]);
+        work(&Staged { start: source.start, windows, segments, len, group_stride: channels });
     });
 }
 
@@ -175,6 +189,8 @@ fn fill_offsets(offsets: &mut [usize], sizes: Pixel, strides: Pixel) {
     let mut rows = offsets.chunks_exact_mut(sizes[3].max(1));
     Block { first: [0; 4], sizes }.for_each_row(|[a, b, c, _]| {
         let first = a * strides[0] + b * strides[1] + c * strides[2];
-        rows.next().into_iter().flatten().enumerate().for_each(|(i, offset)| *offset = first + i * strides[3]);
+        for (index, offset) in rows.next().unwrap_or_default().iter_mut().enumerate() {
+            *offset = first + index * strides[3];
+        }
     });
 }

@@ -15,10 +15,10 @@ use crate::simd::{F32, Simd};
 /// The number of neighbouring outputs in registers.
 const GROUP: usize = 8;
 /// The input that a strip of columns may keep in the first-level cache while it moves down.
-const STRIP_ELEMENTS: usize = 6 << 10;
+const STRIP_ELEMENTS: usize = 8 << 10;
 
 /// How the elements under a window combine. Padding takes no part.
-pub(super) trait Fold {
+pub(super) trait Fold: Copy {
     /// The value before the first tap.
     fn start<S: Simd>(&self, s: S, channel: usize) -> F32<S>;
 
@@ -110,29 +110,27 @@ impl Row<'_> {
         target: *mut f32,
         pixel_stride: usize,
     ) {
-        let (width, channels) = (&self.window.0[2], self.input.channels);
+        let (width, channels) = (self.window.0[2], self.input.channels);
         let (input_width, column_stride) = (self.input.sizes[3], self.input.strides[3]);
         let (passes, input_step) = if TAPS == 1 { (width.kernel, width.stride) } else { (1, 1) };
+        let (lines, fold) = (self.lines, *fold);
+        let fold = &fold;
         for group in pieces(0..self.len, GROUP) {
             let column = self.first[3] + group.start;
-            let reach = |pass: usize| {
-                let first = width.position(column, pass);
-                let inside = steps_inside(first, input_step, (group.len() - 1) * STRIDE + TAPS, input_width);
-                (first.wrapping_mul(column_stride as isize), bits(inside))
-            };
-            let mut reaches = SmallVec::<[_; 8]>::new();
-            (0..passes).for_each(|pass| reaches.push(reach(pass)));
-            let reaches = &reaches[..passes];
+            let (first, inputs) = (width.position(column, 0), (group.len() - 1) * STRIDE + TAPS);
             for channel in (0..channels).step_by(S::LANES) {
                 let lanes = (channels - channel).min(S::LANES);
                 let mut values = [fold.start(s, channel); GROUP];
-                for &(line, first_tap) in self.lines {
-                    for (pass, &(offset, inside)) in reaches.iter().enumerate() {
+                for &(line, first_tap) in lines {
+                    for pass in 0..passes {
+                        let first = first + (pass * width.dilation) as isize;
+                        let inside = bits(steps_inside(first, input_step, inputs, input_width));
                         let mut weights = [s.zero(); TAPS];
                         for (tap, weight) in weights.iter_mut().enumerate() {
                             *weight = fold.weight(s, first_tap + pass + tap, channel);
                         }
-                        let source = line.wrapping_offset(offset).wrapping_add(channel);
+                        let source =
+                            line.wrapping_offset(first.wrapping_mul(column_stride as isize)).wrapping_add(channel);
                         for_each_input!(|INPUT| {
                             if const { INPUT < (GROUP - 1) * STRIDE + TAPS } && inside & 1 << INPUT != 0 {
                                 let source = source.wrapping_add((input_step * column_stride).wrapping_mul(INPUT));

@@ -41,7 +41,7 @@ impl WindowAxis {
 }
 
 /// The `i` below `count` for which `first + i * step` lies in `0..size`.
-#[inline]
+#[inline(always)]
 pub(crate) fn steps_inside(first: isize, step: usize, count: usize, size: usize) -> Range<usize> {
     if first >= 0 && first as usize + count.saturating_sub(1) * step < size {
         return 0..count;

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::ptr::null;
 
 use super::outliers::{SUSPECT_ENERGY, convolve_tile, spoils_tile};
+use super::products::{Products, SPARE_TILES};
 use super::tiles::Run;
 use super::transform::{Lines, to_factors, to_outputs, to_points, whole_to_points};
 use super::{Plan, knob};
@@ -11,9 +12,7 @@ use crate::Isa;
 use crate::conv::filters::GroupFilters;
 use crate::conv::image::pieces;
 use crate::conv::job::Job;
-use crate::matmul::block::{Rows, Target, multiply_block};
-use crate::matmul::panels::Panels;
-use crate::simd::{MAX_LANES, Simd, dispatch, prefetch_far};
+use crate::simd::{MAX_LANES, Simd, dispatch};
 use crate::threads::with_scratch;
 
 /// The elements between the two passes of a transform, which stay in the level 1 cache.
@@ -60,7 +59,7 @@ impl<'a> Worker<'a> {
         let tile_inputs = job.input.channels.next_multiple_of(isa.lanes());
         let lens = [
             points * spaced(block_tiles * tile_inputs),
-            points * spaced(block_tiles * widest),
+            points * spaced((block_tiles + SPARE_TILES) * widest),
             plan.tiles.factors() * spaced(plan.pass_inputs * widest) * if plan.keeps_factors { panels } else { 1 },
         ];
         with_scratch(HALFWAY_ELEMENTS + lens.iter().sum::<usize>(), |scratch: &mut [f32]| {
@@ -79,6 +78,7 @@ impl<'a> Worker<'a> {
     /// No other task has these outputs, and neither range is longer than the worker was made for.
     pub unsafe fn run(&mut self, block: Range<usize>, panels: Range<usize>) {
         let (plan, isa) = (self.plan, self.isa);
+        let (schemes, tap_count) = (plan.tiles.schemes(), self.job.window.taps());
         // SAFETY: the block fits the worker.
         dispatch!(isa, |s| unsafe { self.transform_inputs(s, block.clone()) });
         let are_kept = plan.keeps_factors && self.kept_panels == panels;
@@ -86,17 +86,28 @@ impl<'a> Worker<'a> {
         for panel in panels.clone() {
             let columns = plan.cut.start(panel)..plan.cut.start(panel + 1);
             let (weights, width) = (self.filters.panel(&columns), columns.len());
-            let products = Lines { start: self.products, line: spaced(block.len() * width), item: width };
+            let products =
+                Lines { start: self.products, line: spaced((block.len() + SPARE_TILES) * width), item: width };
             let factors = Lines { start: next_factors, line: spaced(plan.pass_inputs * width), item: width };
             let taps = Lines { start: weights.as_ptr().cast_mut(), line: self.job.input.channels * width, item: width };
             for pass in pieces(0..self.job.input.channels, plan.pass_inputs) {
                 let (taps, len) = (taps.shifted(pass.start * width), pass.len() * width);
+                let upcoming = if are_kept {
+                    (plan.tiles.factors(), factors.shifted(factors.line))
+                } else if pass.end < self.job.input.channels {
+                    (tap_count, taps.shifted(len))
+                } else {
+                    (tap_count, taps.shifted(len + (tap_count - 1) * taps.line))
+                };
+                let upcoming = if knob("PF", 1) == 1 { upcoming } else { (0, taps) };
+                let (inputs, accumulates) = (self.inputs.shifted(pass.start), pass.start > 0);
+                let (tiles, depth, sums) = (block.len(), pass.len(), products);
                 // SAFETY: the pass lies in the panel, and the worker has room for its factors and its products.
                 unsafe {
                     if !are_kept {
-                        dispatch!(isa, |s| to_factors(s, plan.tiles.schemes(), taps, factors, len));
+                        dispatch!(isa, |s| to_factors(s, schemes, taps, factors, len));
                     }
-                    self.multiply(block.len(), pass, factors, products, (!are_kept).then_some(taps));
+                    Products { schemes, tiles, depth, inputs, factors, sums, accumulates, upcoming }.run(isa);
                 }
             }
             if plan.keeps_factors {
@@ -161,39 +172,6 @@ impl<'a> Worker<'a> {
         }
     }
 
-    /// Adds the input channels of `pass` to the products at each point, and fetches the taps that follow `taps`.
-    ///
-    /// # Safety
-    /// The worker holds the inputs of `tiles` tiles, and `factors` those of the pass.
-    unsafe fn multiply(&self, tiles: usize, pass: Range<usize>, factors: Lines, products: Lines, taps: Option<Lines>) {
-        let ([vertical, horizontal], width) = (self.plan.tiles.schemes(), products.item);
-        let pass_len = pass.len() * width;
-        let mut upcoming = taps.filter(|_| knob("PF", 1) == 1).into_iter().flat_map(|taps| {
-            let (count, is_last) = (self.job.window.taps(), pass.end == self.job.input.channels);
-            let next = taps.shifted(pass_len + if is_last { (count - 1) * taps.line } else { 0 });
-            (0..pass_len)
-                .step_by(MAX_LANES)
-                .flat_map(move |at| (0..count).map(move |tap| next.shifted(tap * next.line + at)))
-        });
-        let fetched_each = (self.job.window.taps() * pass_len / MAX_LANES).div_ceil(self.plan.tiles.points());
-        for y in 0..vertical.points() {
-            for x in 0..horizontal.points() {
-                upcoming.by_ref().take(fetched_each).for_each(|line| prefetch_far(line.start));
-                let point = y * horizontal.points() + x;
-                let factor = vertical.factor_of(y) * horizontal.factors() + horizontal.factor_of(x);
-                let inputs = self.inputs.shifted(point * self.inputs.line + pass.start);
-                let rows = Rows::strided(inputs.start, tiles, inputs.item, pass.len());
-                let out = products.shifted(point * products.line).start;
-                let target = if pass.start == 0 { Target::plain(out, width) } else { Target::accumulate(out, width) };
-                // SAFETY: the caller's promise.
-                unsafe {
-                    let matrix = std::slice::from_raw_parts(factors.start.add(factor * factors.line), pass_len);
-                    multiply_block(&rows, &Panels::packed(self.isa, matrix, pass.len(), width), 0..width, &target);
-                }
-            }
-        }
-    }
-
     /// # Safety
     /// `products` are those of `block` and the panel of `columns`, and no other task has their outputs.
     #[inline(always)]
@@ -202,7 +180,7 @@ impl<'a> Worker<'a> {
         let [vertical, horizontal] = tiles.schemes();
         let (bias, is_flat) = (job.bias[columns.start..].as_ptr(), vertical.pairs == 0);
         let channels = columns.start..columns.end.min(job.output.channels);
-        let longest = ((knob("HOUT", 6) << 10) / (vertical.points() * horizontal.outputs * width)).max(1);
+        let longest = ((knob("HOUT", 3) << 10) / (vertical.points() * horizontal.outputs * width)).max(1);
         for run in tiles.runs(block, longest) {
             let pixels = tiles.columns.outputs_from(run.first[3], run.len);
             let halfway = Lines { start: self.halfway, line: run.len * horizontal.outputs * width, item: width };

@@ -7,6 +7,7 @@
 
 mod block;
 mod outliers;
+mod products;
 mod scheme;
 mod tiles;
 mod transform;
@@ -79,7 +80,7 @@ impl Plan {
             && job.input.sizes[1] == job.output.sizes[1]
             && job.input.channel_stride == 1
             && job.input.channels > 0
-            && transform::has_factors([height.kernel, width.kernel]);
+            && transform::has_factors(&height, &width);
         let max_pairs = if height.kernel == 1 { MAX_PAIRS } else { knob("MAXP", MAX_PAIRS_IN_IMAGES) };
         (1..=if applies { max_pairs } else { 0 }).filter_map(move |pairs| {
             let along = |axis: usize, window: WindowAxis| {

@@ -22,8 +22,10 @@ pub(super) struct Coefficients {
     pub all_roots: [f32; MAX_PAIRS + 1],
     /// For each pair, the polynomial in `x²` that vanishes on the other pairs.
     pub other_roots: [[f32; MAX_PAIRS + 1]; MAX_PAIRS],
-    /// The rows of `G`, but for that of ∞, which depends on the number of taps.
-    tap_rows: [[f32; MAX_TAPS]; MAX_POINTS],
+    /// The row of `G` for 0 takes this much of the first tap. That for ∞ takes all of the last.
+    pub tap_at_zero: f32,
+    /// The rows of `G` for the positive points.
+    pub tap_powers: [[f32; MAX_TAPS]; MAX_PAIRS],
 }
 
 pub(super) const COEFFICIENTS: [Coefficients; MAX_PAIRS + 1] =
@@ -54,9 +56,9 @@ const fn coefficients(pairs: usize) -> Coefficients {
         powers: [[0.0; MAX_POINTS]; MAX_PAIRS],
         all_roots,
         other_roots: [[0.0; MAX_PAIRS + 1]; MAX_PAIRS],
-        tap_rows: [[0.0; MAX_TAPS]; MAX_POINTS],
+        tap_at_zero: (1.0 / at_zero) as f32,
+        tap_powers: [[0.0; MAX_TAPS]; MAX_PAIRS],
     };
-    result.tap_rows[0][0] = (1.0 / at_zero) as f32;
     let mut pair = 0;
     while pair < pairs {
         let point = points[pair];
@@ -66,9 +68,7 @@ const fn coefficients(pairs: usize) -> Coefficients {
         while exponent < MAX_POINTS {
             result.powers[pair][exponent] = power as f32;
             if exponent < MAX_TAPS {
-                let factor = (power / (2.0 * point * point * at_point)) as f32;
-                result.tap_rows[2 + 2 * pair][exponent] = factor;
-                result.tap_rows[3 + 2 * pair][exponent] = if exponent % 2 == 0 { factor } else { -factor };
+                result.tap_powers[pair][exponent] = (power / (2.0 * point * point * at_point)) as f32;
             }
             (exponent, power) = (exponent + 1, power * point);
         }
@@ -137,20 +137,5 @@ impl Scheme {
     #[inline(always)]
     pub fn factor_of(self, point: usize) -> usize {
         point.min(self.interpolated())
-    }
-
-    /// `G`: how much of each tap goes into each of the [`Scheme::factors`].
-    pub fn tap_matrix(self) -> [[f32; MAX_TAPS]; MAX_POINTS] {
-        let mut matrix = [[0.0; MAX_TAPS]; MAX_POINTS];
-        for (row, source) in matrix.iter_mut().zip(&COEFFICIENTS[self.pairs].tap_rows).take(self.interpolated()) {
-            (0..self.taps).step_by(self.stride).for_each(|tap| row[tap] = source[tap / self.stride]);
-        }
-        if self.pairs > 0 {
-            matrix[1][self.taps - 1] = 1.0;
-        }
-        if self.plain() > 0 {
-            matrix[self.interpolated()][self.stride - 1] = 1.0;
-        }
-        matrix
     }
 }

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::scheme::{COEFFICIENTS, MAX_PAIRS, Scheme};
+use super::scheme::{COEFFICIENTS, Coefficients, MAX_PAIRS, Scheme};
+use crate::conv::window::WindowAxis;
 use crate::simd::{F32, Simd};
 
 /// A series of items that each have a number of lines, which are runs of channels.
@@ -223,9 +224,10 @@ unsafe fn outputs_loop<S: Simd, const PAIRS: usize>(
     }
 }
 
-/// Whether [`to_factors`] takes a window of this height and width.
-pub(super) fn has_factors(taps: [usize; 2]) -> bool {
-    matches!(taps, [1, 2 | 3 | 5 | 7] | [2, 2] | [3, 3] | [5, 5])
+/// Whether [`to_factors`] takes a window with these axes.
+pub(super) fn has_factors(height: &WindowAxis, width: &WindowAxis) -> bool {
+    let is_alike = height.kernel == 1 || height.stride == width.stride;
+    is_alike && matches!([height.kernel, width.kernel], [1, 2 | 3 | 5 | 7] | [2, 2] | [3, 3] | [5, 5])
 }
 
 /// Applies `G` along both axes: a line for each tap becomes a line for each factor, both in row-major order.
@@ -233,33 +235,41 @@ pub(super) fn has_factors(taps: [usize; 2]) -> bool {
 /// # Safety
 /// Those lines hold `len` elements, which are whole vectors.
 #[inline(always)]
-pub(super) unsafe fn to_factors<S: Simd>(s: S, schemes: [Scheme; 2], source: Lines, target: Lines, len: usize) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        match [schemes[0].taps, schemes[1].taps] {
-            [1, 2] => factors_loop::<S, 1, 2>(s, schemes, source, target, len),
-            [1, 3] => factors_loop::<S, 1, 3>(s, schemes, source, target, len),
-            [1, 5] => factors_loop::<S, 1, 5>(s, schemes, source, target, len),
-            [1, 7] => factors_loop::<S, 1, 7>(s, schemes, source, target, len),
-            [2, 2] => factors_loop::<S, 2, 2>(s, schemes, source, target, len),
-            [3, 3] => factors_loop::<S, 3, 3>(s, schemes, source, target, len),
-            [5, 5] => factors_loop::<S, 5, 5>(s, schemes, source, target, len),
-            taps => unreachable!("no transform for {taps:?} taps"),
-        }
-    }
-}
-
-#[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "plain loops over constants are what unrolls reliably")]
-unsafe fn factors_loop<S: Simd, const ROWS: usize, const COLUMNS: usize>(
+pub(super) unsafe fn to_factors<S: Simd>(
     s: S,
     [vertical, horizontal]: [Scheme; 2],
     source: Lines,
     target: Lines,
     len: usize,
 ) {
-    let (down, across) = (vertical.tap_matrix(), horizontal.tap_matrix());
-    let (down, across) = (&down[..vertical.factors()], &across[..horizontal.factors()]);
+    let pairs = horizontal.pairs;
+    // SAFETY: the caller's promise.
+    unsafe {
+        match (vertical.taps, horizontal.taps, horizontal.stride) {
+            (1, 2, 1) => factors_loop::<S, 1, 2, 1>(s, pairs, source, target, len),
+            (1, 3, 1) => factors_loop::<S, 1, 3, 1>(s, pairs, source, target, len),
+            (1, 3, 2) => factors_loop::<S, 1, 3, 2>(s, pairs, source, target, len),
+            (1, 5, 1) => factors_loop::<S, 1, 5, 1>(s, pairs, source, target, len),
+            (1, 7, 1) => factors_loop::<S, 1, 7, 1>(s, pairs, source, target, len),
+            (2, 2, 1) => factors_loop::<S, 2, 2, 1>(s, pairs, source, target, len),
+            (3, 3, 1) => factors_loop::<S, 3, 3, 1>(s, pairs, source, target, len),
+            (3, 3, 2) => factors_loop::<S, 3, 3, 2>(s, pairs, source, target, len),
+            (5, 5, 1) => factors_loop::<S, 5, 5, 1>(s, pairs, source, target, len),
+            window => unreachable!("no transform for {window:?}"),
+        }
+    }
+}
+
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "plain loops over constants are what unrolls reliably")]
+unsafe fn factors_loop<S: Simd, const ROWS: usize, const COLUMNS: usize, const STRIDE: usize>(
+    s: S,
+    pairs: usize,
+    source: Lines,
+    target: Lines,
+    len: usize,
+) {
+    let constants = &COEFFICIENTS[pairs];
     for at in (0..len).step_by(S::LANES) {
         let mut taps = [[s.zero(); COLUMNS]; ROWS];
         for y in 0..ROWS {
@@ -269,23 +279,60 @@ unsafe fn factors_loop<S: Simd, const ROWS: usize, const COLUMNS: usize>(
             }
         }
         let mut to = target.start.wrapping_add(at);
-        for row_weights in down {
-            let mut mixed = [s.zero(); COLUMNS];
-            for x in 0..COLUMNS {
-                mixed[x] = taps[0][x] * row_weights[0];
-                for y in 1..ROWS {
-                    mixed[x] = taps[y][x].mul_add(row_weights[y], mixed[x]);
+        let mut across = {
+            #[inline(always)]
+            |row: [F32<S>; COLUMNS]| {
+                let mut columns = [[s.zero()]; COLUMNS];
+                for x in 0..COLUMNS {
+                    columns[x] = [row[x]];
                 }
+                let write = {
+                    #[inline(always)]
+                    |[factor]: [F32<S>; 1]| {
+                        // SAFETY: the caller of `to_factors` answers for a line for each factor.
+                        unsafe { factor.write(to) };
+                        to = to.wrapping_add(target.line);
+                    }
+                };
+                for_each_factor::<S, COLUMNS, 1, STRIDE>(constants, pairs, columns, write);
             }
-            for column_weights in across {
-                let mut factor = mixed[0] * column_weights[0];
-                for x in 1..COLUMNS {
-                    factor = mixed[x].mul_add(column_weights[x], factor);
-                }
-                // SAFETY: the caller of `to_factors` answers for a line for each factor.
-                unsafe { factor.write(to) };
-                to = to.wrapping_add(target.line);
-            }
+        };
+        if ROWS == 1 {
+            across(taps[0])
+        } else {
+            for_each_factor::<S, ROWS, COLUMNS, STRIDE>(constants, pairs, taps, across)
         }
+    }
+}
+
+/// Applies `G` to `N` filters side by side, and calls `emit` with their factors in turn.
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "plain loops over constants are what unrolls reliably")]
+fn for_each_factor<S: Simd, const TAPS: usize, const N: usize, const STRIDE: usize>(
+    constants: &Coefficients,
+    pairs: usize,
+    taps: [[F32<S>; N]; TAPS],
+    mut emit: impl FnMut([F32<S>; N]),
+) {
+    let mut at_zero = taps[0];
+    for n in 0..N {
+        at_zero[n] *= constants.tap_at_zero;
+    }
+    emit(at_zero);
+    emit(taps[TAPS - 1]);
+    for weights in &constants.tap_powers[..pairs] {
+        let (mut positive, mut negative) = (taps[0], taps[0]);
+        for n in 0..N {
+            let mut by_parity = [taps[0][n] * weights[0], taps[STRIDE % TAPS][n] * weights[1]];
+            for i in 2..TAPS.div_ceil(STRIDE) {
+                by_parity[i % 2] = taps[i * STRIDE][n].mul_add(weights[i], by_parity[i % 2]);
+            }
+            (positive[n], negative[n]) = (by_parity[0] + by_parity[1], by_parity[0] - by_parity[1]);
+        }
+        emit(positive);
+        emit(negative);
+    }
+    if STRIDE == 2 {
+        emit(taps[1 % TAPS]);
     }
 }

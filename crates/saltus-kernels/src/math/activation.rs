@@ -68,6 +68,11 @@ impl Activation {
     /// √(2/π), the slope inside [`Activation::GeluTanh`].
     pub const GELU_SLOPE: f64 = std::f64::consts::FRAC_2_SQRT_PI * std::f64::consts::FRAC_1_SQRT_2;
 
+    /// `x · sigmoid(alpha · x)`.
+    pub fn swish(alpha: f32) -> Self {
+        if alpha == 1.0 { Self::Silu } else { Self::QuickGelu(alpha) }
+    }
+
     /// The activation of each lane. NaN stays NaN.
     #[inline(always)]
     pub fn apply<S: Simd>(self, x: F32<S>) -> F32<S> {

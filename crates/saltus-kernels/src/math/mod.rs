@@ -4,6 +4,7 @@
 
 mod activation;
 mod binary;
+pub mod cast;
 pub mod functions;
 mod map;
 mod norm;

@@ -18,19 +18,44 @@ pub enum Step {
     Unary(Unary, usize),
     /// A function of two values.
     Binary(Binary, usize, usize),
-    /// `a · b + c`, rounded after each operation.
-    MulAdd(usize, usize, usize),
 }
 
-impl Step {
-    /// The values that the step reads.
-    pub fn operands(self) -> impl Iterator<Item = usize> {
+/// What is run for a step.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Work {
+    Step(Step),
+    /// `a · b + c`, rounded after each operation.
+    MulAdd([usize; 3]),
+    /// A product that its only reader computes.
+    Deferred,
+}
+
+impl Work {
+    fn reads(self) -> impl Iterator<Item = usize> {
         match self {
-            Self::Unary(_, x) => [x; 3].into_iter().take(1),
-            Self::Binary(_, a, b) => [a, b, b].into_iter().take(2),
-            Self::MulAdd(a, b, c) => [a, b, c].into_iter().take(3),
+            Self::Step(Step::Unary(_, x)) => [x; 3].into_iter().take(1),
+            Self::Step(Step::Binary(_, a, b)) => [a, b, b].into_iter().take(2),
+            Self::MulAdd(operands) => operands.into_iter().take(3),
+            Self::Deferred => [0; 3].into_iter().take(0),
         }
     }
+}
+
+/// Joins each sum to a product that only it reads.
+fn plan_work(inputs: usize, steps: &[Step]) -> Vec<Work> {
+    let mut work: Vec<_> = steps.iter().copied().map(Work::Step).collect();
+    for (number, &step) in steps.iter().enumerate() {
+        assert!(work[number].reads().all(|read| read < inputs + number), "a step reads a later value");
+        let Step::Binary(Binary::Add, left, right) = step else { continue };
+        for (product, addend) in [(left, right), (right, left)] {
+            let readers = work.iter().flat_map(|work| work.reads()).filter(|&read| read == product).count();
+            if let (1, Some(Step::Binary(Binary::Mul, a, b))) = (readers, product.checked_sub(inputs).map(|at| steps[at])) {
+                (work[product - inputs], work[number]) = (Work::Deferred, Work::MulAdd([a, b, addend]));
+                break;
+            }
+        }
+    }
+    work
 }
 
 /// Steps whose last result is the output. They give the same bits as if each ran alone.
@@ -38,9 +63,9 @@ impl Step {
 pub struct Program {
     inputs: usize,
     steps: Vec<Step>,
-    /// The block of scratch memory that holds each step's result.
-    registers: Vec<usize>,
-    register_count: usize,
+    /// For each step, what is run and the block of scratch memory that holds its result.
+    work: Vec<(Work, usize)>,
+    registers: usize,
     cost: usize,
 }
 
@@ -49,24 +74,22 @@ impl Program {
     /// If there is no step, or one reads a value that does not come before it.
     pub fn new(inputs: usize, steps: Vec<Step>) -> Self {
         assert!(!steps.is_empty(), "a program has a step");
-        let is_read_from =
-            |value, from: usize| steps[from..].iter().any(|step| step.operands().any(|read| read == value));
+        let planned = plan_work(inputs, &steps);
         // The value that each register holds.
         let mut held = Vec::new();
-        let mut registers = Vec::new();
-        for (number, step) in steps.iter().enumerate() {
-            assert!(step.operands().all(|read| read < inputs + number), "a step reads a later value");
-            let register = held.iter().position(|&value| !is_read_from(value, number)).unwrap_or(held.len());
+        let mut work = Vec::new();
+        for (number, &step) in planned.iter().enumerate() {
+            let is_dead = |&value: &usize| planned[number..].iter().flat_map(|work| work.reads()).all(|read| read != value);
+            let register = held.iter().position(is_dead).unwrap_or(held.len());
             held.resize(held.len().max(register + 1), 0);
             held[register] = inputs + number;
-            registers.push(register);
+            work.push((step, register));
         }
         let cost = |step: &Step| match step {
             Step::Unary(function, _) => function.cost(),
             Step::Binary(function, ..) => function.cost(),
-            Step::MulAdd(..) => 1,
         };
-        Self { inputs, cost: steps.iter().map(cost).sum(), steps, registers, register_count: held.len() }
+        Self { inputs, cost: steps.iter().map(cost).sum(), steps, work, registers: held.len() }
     }
 
     /// The number of inputs.
@@ -83,7 +106,7 @@ impl Program {
     pub fn run(&self, cpu: Cpu, inputs: &[Input<f32>], y: ViewMut<f32>) {
         assert_eq!(inputs.len(), self.inputs);
         map_many(cpu, self.cost, inputs, y, |inputs, y| {
-            with_scratch(self.register_count * BLOCK, |scratch| {
+            with_scratch(self.registers * BLOCK, |scratch| {
                 let mut registers: SmallVec<[_; 8]> = scratch.chunks_mut(BLOCK).collect();
                 for (block, y) in y.chunks_mut(BLOCK).enumerate() {
                     self.run_block(cpu.isa, inputs, block * BLOCK, &mut registers, y);
@@ -94,17 +117,18 @@ impl Program {
 
     fn run_block(&self, isa: Isa, inputs: &[&[f32]], start: usize, registers: &mut [&mut [f32]], y: &mut [f32]) {
         let len = y.len();
-        for (number, (&step, &register)) in self.steps.iter().zip(&self.registers).enumerate() {
+        for (number, &(work, register)) in self.work.iter().enumerate() {
             let own = std::mem::take(&mut registers[register]);
             let result = if number + 1 == self.steps.len() { &mut *y } else { &mut own[..len] };
             let value = |value: usize| match inputs.get(value) {
                 Some(input) => &input[start..start + len],
-                None => &registers[self.registers[value - inputs.len()]][..len],
+                None => &registers[self.work[value - inputs.len()].1][..len],
             };
-            match step {
-                Step::Unary(function, x) => unary::singles(isa, function, value(x), result),
-                Step::Binary(function, a, b) => binary::singles(isa, function, value(a), value(b), result),
-                Step::MulAdd(a, b, c) => mul_add(isa, [value(a), value(b), value(c)], result),
+            match work {
+                Work::Step(Step::Unary(function, x)) => unary::singles(isa, function, value(x), result),
+                Work::Step(Step::Binary(function, a, b)) => binary::singles(isa, function, value(a), value(b), result),
+                Work::MulAdd(operands) => mul_add(isa, operands.map(value), result),
+ Work::Deferred => {}
             }
             registers[register] = own;
         }
@@ -133,7 +157,8 @@ mod tests {
             Step::Unary(Unary::Abs, 2),
             Step::Binary(Binary::Sub, 3, 1),
             Step::Unary(Unary::Square, 4),
-            Step::MulAdd(5, 2, 0),
+            Step::Binary(Binary::Mul, 5, 2),
+Step::Binary(Binary::Add, 0, 6),
         ];
         let (x, row): (Vec<f32>, _) = ((0..3000).map(|n| n as f32 * 0.01 - 7.0).collect(), [1.0, 2.0, 3.0]);
         let expected: Vec<f32> =

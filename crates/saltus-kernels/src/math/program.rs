@@ -49,7 +49,9 @@ fn plan_work(inputs: usize, steps: &[Step]) -> Vec<Work> {
         let Step::Binary(Binary::Add, left, right) = step else { continue };
         for (product, addend) in [(left, right), (right, left)] {
             let readers = work.iter().flat_map(|work| work.reads()).filter(|&read| read == product).count();
-            if let (1, Some(Step::Binary(Binary::Mul, a, b))) = (readers, product.checked_sub(inputs).map(|at| steps[at])) {
+            if let (1, Some(Step::Binary(Binary::Mul, a, b))) =
+                (readers, product.checked_sub(inputs).map(|at| steps[at]))
+            {
                 (work[product - inputs], work[number]) = (Work::Deferred, Work::MulAdd([a, b, addend]));
                 break;
             }
@@ -79,7 +81,8 @@ impl Program {
         let mut held = Vec::new();
         let mut work = Vec::new();
         for (number, &step) in planned.iter().enumerate() {
-            let is_dead = |&value: &usize| planned[number..].iter().flat_map(|work| work.reads()).all(|read| read != value);
+            let is_dead =
+                |&value: &usize| planned[number..].iter().flat_map(|work| work.reads()).all(|read| read != value);
             let register = held.iter().position(is_dead).unwrap_or(held.len());
             held.resize(held.len().max(register + 1), 0);
             held[register] = inputs + number;
@@ -128,7 +131,7 @@ impl Program {
                 Work::Step(Step::Unary(function, x)) => unary::singles(isa, function, value(x), result),
                 Work::Step(Step::Binary(function, a, b)) => binary::singles(isa, function, value(a), value(b), result),
                 Work::MulAdd(operands) => mul_add(isa, operands.map(value), result),
- Work::Deferred => {}
+                Work::Deferred => {}
             }
             registers[register] = own;
         }
@@ -158,7 +161,7 @@ mod tests {
             Step::Binary(Binary::Sub, 3, 1),
             Step::Unary(Unary::Square, 4),
             Step::Binary(Binary::Mul, 5, 2),
-Step::Binary(Binary::Add, 0, 6),
+            Step::Binary(Binary::Add, 0, 6),
         ];
         let (x, row): (Vec<f32>, _) = ((0..3000).map(|n| n as f32 * 0.01 - 7.0).collect(), [1.0, 2.0, 3.0]);
         let expected: Vec<f32> =

@@ -11,7 +11,8 @@ mod storage;
 mod value;
 mod view;
 
-pub use convert::convert;
+pub(crate) use convert::sub_byte;
+pub use convert::{Narrowing, Rounding, convert, convert_with};
 pub use dtype::DType;
 pub use element::{Element, Number};
 pub use owned::Tensor;

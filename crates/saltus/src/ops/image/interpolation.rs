@@ -1,0 +1,158 @@
+//! Where each entry of a resized axis lies in the input, and which entries it is made of.
+
+use saltus_kernels::sample::{AxisMap, Taps};
+
+use crate::tensor::Number;
+
+/// How an output position maps to an input position: ONNX's `coordinate_transformation_mode`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Coordinates {
+    /// The outer edges of the first entries line up.
+    HalfPixel,
+    /// The middles of the axes line up.
+    HalfPixelSymmetric,
+    /// As `HalfPixel`, but a lone output entry takes the first input entry.
+    PytorchHalfPixel,
+    /// As `HalfPixel`, half an input entry further on.
+    TfHalfPixelForNearest,
+    /// The centres of the first entries line up, and so do those of the last.
+    AlignCorners,
+    /// The centres of the first entries line up.
+    Asymmetric,
+    /// As `AlignCorners`, within the region of interest.
+    TfCropAndResize,
+}
+
+/// Which entry is the nearest to a position.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rounding {
+    /// The closest, and the lower of two.
+    HalfDown,
+    /// The closest, and the higher of two.
+    HalfUp,
+    /// The one at or below it.
+    Floor,
+    /// The one at or above it.
+    Ceil,
+    /// `Ceil` when shrinking and `Floor` otherwise, as before opset 11.
+    Legacy,
+}
+
+/// How values between entries are found.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Interpolation {
+    /// By copying one entry.
+    Nearest(Rounding),
+    /// From two entries.
+    Linear,
+    /// From four, by Keys's cubic with this slope at distance 1.
+    Cubic(f32),
+}
+
+impl Interpolation {
+    /// The distance at which weights fall to zero.
+    fn radius(self) -> f64 {
+        if matches!(self, Self::Cubic(_)) { 2.0 } else { 1.0 }
+    }
+
+    /// The weight of an entry at `distance`.
+    pub(super) fn weight(self, distance: f64) -> f64 {
+        let x = distance.abs();
+        match self {
+            _ if x >= self.radius() => 0.0,
+            Self::Cubic(a) if x <= 1.0 => ((f64::from(a) + 2.0) * x - (f64::from(a) + 3.0)) * x * x + 1.0,
+            Self::Cubic(a) => f64::from(a) * (((x - 5.0) * x + 8.0) * x - 4.0),
+            _ => 1.0 - x,
+        }
+    }
+}
+
+/// One axis of a resize.
+#[derive(Clone, Debug)]
+pub(super) struct ResizedAxis {
+    pub axis: usize,
+    pub size: usize,
+    pub len: usize,
+    pub scale: f64,
+    pub region: [f64; 2],
+    pub coordinates: Coordinates,
+    /// Whether positions are rounded as float32 arithmetic rounds them. Training frameworks work so, and the rounding
+    /// decides which entry is the nearest.
+    pub single_precision: bool,
+}
+
+impl ResizedAxis {
+    fn position(&self, entry: usize) -> f64 {
+        let round = |value: f64| if self.single_precision { f64::from(value as f32) } else { value };
+        let (x, size, len, scale) = (entry as f64, self.size as f64, self.len as f64, round(self.scale));
+        let (from_edge, [start, end]) = (round((x + 0.5) / scale), self.region);
+        round(match self.coordinates {
+            Coordinates::PytorchHalfPixel | Coordinates::AlignCorners if self.len == 1 => 0.0,
+            Coordinates::HalfPixel | Coordinates::PytorchHalfPixel => from_edge - 0.5,
+            Coordinates::HalfPixelSymmetric => {
+                round(round(size / 2.0 * round(1.0 - round(len / round(scale * size)))) + from_edge) - 0.5
+            }
+            Coordinates::TfHalfPixelForNearest => from_edge,
+            Coordinates::AlignCorners => x * (size - 1.0) / (len - 1.0),
+            Coordinates::Asymmetric => x / scale,
+            Coordinates::TfCropAndResize if self.len == 1 => (start + end) / 2.0 * (size - 1.0),
+            Coordinates::TfCropAndResize => (start + x * (end - start) / (len - 1.0)) * (size - 1.0),
+        })
+    }
+
+    /// Whether every entry stays where it is.
+    pub fn is_unchanged(&self) -> bool {
+        self.size == self.len && self.scale == 1.0 && self.region == [0.0, 1.0]
+    }
+
+    /// Whether the entry takes the extrapolation value.
+    pub fn is_outside(&self, entry: usize) -> bool {
+        self.coordinates == Coordinates::TfCropAndResize
+            && !(0.0..=self.size as f64 - 1.0).contains(&self.position(entry))
+    }
+
+    pub fn nearest(&self, rounding: Rounding) -> AxisMap {
+        let source = |entry| {
+            let position = self.position(entry);
+            let nearest = match rounding {
+                _ if self.is_outside(entry) => return AxisMap::OUTSIDE,
+                Rounding::HalfDown => (position - 0.5).ceil(),
+                Rounding::HalfUp => position + 0.5,
+                Rounding::Legacy if self.scale < 1.0 => position.ceil(),
+                Rounding::Floor | Rounding::Legacy => position,
+                Rounding::Ceil => position.ceil(),
+            };
+            (nearest as usize).min(self.size - 1)
+        };
+        (0..self.len).map(source).collect()
+    }
+
+    /// The factor on distances: an antialiasing filter widens as the axis shrinks.
+    fn squeeze(&self, antialias: bool) -> f64 {
+        if antialias { self.scale.min(1.0) } else { 1.0 }
+    }
+
+    pub fn tap_count(&self, interpolation: Interpolation, antialias: bool) -> usize {
+        (2.0 * (interpolation.radius() / self.squeeze(antialias)).ceil()) as usize
+    }
+
+    /// Taps past an end repeat that end, or get no weight under `exclude_outside`.
+    pub fn taps<T: Number>(&self, interpolation: Interpolation, antialias: bool, exclude_outside: bool) -> Taps<T> {
+        let (count, squeeze) = (self.tap_count(interpolation, antialias), self.squeeze(antialias));
+        let last = self.size as f64 - 1.0;
+        let (mut taps, mut weights) = (Vec::with_capacity(count * self.len), Vec::with_capacity(count));
+        for entry in 0..self.len {
+            let position = self.position(entry);
+            let sources = (0..count).map(|tap| position.floor() + tap as f64 + 1.0 - (count / 2) as f64);
+            weights.clear();
+            weights.extend(sources.clone().map(|source| match exclude_outside && !(0.0..=last).contains(&source) {
+                true => 0.0,
+                false => interpolation.weight((source - position) * squeeze),
+            }));
+            let total = if antialias || exclude_outside { weights.iter().sum() } else { 1.0 };
+            let tap = |(source, weight): (f64, &f64)| (source.clamp(0.0, last) as usize, T::from_f64(weight / total));
+            taps.extend(sources.zip(&weights).map(tap));
+        }
+        Taps { count, taps }
+    }
+}

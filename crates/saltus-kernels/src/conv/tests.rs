@@ -88,10 +88,7 @@ impl Case {
     }
 
     fn output_shape(&self) -> Vec<usize> {
-        self.shape([self.batch, self.groups * self.channels[1]], |axis, size| {
-            let padded = size.saturating_add_signed(axis.pads[0] + axis.pads[1]);
-            (padded + axis.stride).saturating_sub(axis.extent()) / axis.stride
-        })
+        self.shape([self.batch, self.groups * self.channels[1]], WindowAxis::count)
     }
 
     /// Checks what `run` makes of `input` on every instruction set, and that threads change no bits.

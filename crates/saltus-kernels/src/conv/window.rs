@@ -27,6 +27,11 @@ impl WindowAxis {
         (self.kernel - 1) * self.dilation + 1
     }
 
+    /// The number of windows that fit on an input of `size` positions and its padding.
+    pub fn count(&self, size: usize) -> usize {
+        (size + self.stride).saturating_add_signed(self.pads[0] + self.pads[1] - self.extent() as isize) / self.stride
+    }
+
     /// The input position under `tap` of the window of `output`. Outside the input it is padding.
     #[inline]
     pub fn position(&self, output: usize, tap: usize) -> isize {

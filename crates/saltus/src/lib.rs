@@ -35,7 +35,7 @@ pub mod runtime;
 mod testing;
 
 pub use error::{Error, Result};
-pub use graph::Precision;
+pub use graph::{Backend, Precision};
 pub use half::{bf16, f16};
 pub use onnx::{Metadata, Model, Port, PortDim};
 pub use runtime::{CancelToken, Outputs, RunOptions, Session, SessionOptions};

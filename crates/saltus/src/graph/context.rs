@@ -1,12 +1,16 @@
 //! What every step of a run shares.
 
+use std::borrow::Cow;
+use std::sync::Arc;
+
 use saltus_kernels::{Cpu, Layout};
 
-use crate::tensor::{byte_size, copy, system_memory};
-use crate::{DType, Result, Tensor, TensorMut, TensorView};
+use super::Backend;
+use crate::tensor::{Storage, byte_size, copy, system_memory};
+use crate::{DType, Device, Result, Tensor, TensorMut, TensorView};
 
 /// The arithmetic of float32 products and convolutions.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Precision {
     /// float32 throughout.
     #[default]
@@ -22,13 +26,35 @@ pub struct Context<'a> {
     pub cpu: Cpu,
     /// The most bytes that one allocation may take.
     pub memory_limit: usize,
+    pub(crate) backend: Option<&'a dyn Backend>,
     pub(crate) interrupt: Option<&'a dyn Fn() -> Result<()>>,
 }
 
-impl Context<'_> {
+impl<'a> Context<'a> {
     /// A context that cannot be interrupted, limited only by the machine's memory.
+    #[inline]
     pub fn new(cpu: Cpu) -> Self {
-        Self { cpu, memory_limit: system_memory(), interrupt: None }
+        Self { cpu, memory_limit: system_memory(), backend: None, interrupt: None }
+    }
+
+    /// Runs `work` in a context that can also use `backend`'s device, and waits for that device.
+    pub fn with_backend<T>(
+        self,
+        backend: Option<&'a dyn Backend>,
+        work: impl FnOnce(&Context) -> Result<T>,
+    ) -> Result<T> {
+        let Some(device) = backend else { return work(&self) };
+        let (mut work, mut result) = (Some(work), None);
+        device.scope(&mut || {
+            result = work.take().map(|work| work(&Self { backend, ..self })).transpose()?;
+            Ok(())
+        })?;
+        result.ok_or_else(|| error!(Device, "the back end of {} ran nothing", device.device()))
+    }
+
+    pub(crate) fn backend_of(&self, device: Device) -> Result<&'a dyn Backend> {
+        let backend = self.backend.filter(|backend| backend.device() == device);
+        backend.ok_or_else(|| error!(Device, "a tensor is on {device}, which is not in use here: move it first"))
     }
 
     /// Fails if the run was cancelled or is past its deadline. Kernels that may loop for long call it.
@@ -43,20 +69,73 @@ impl Context<'_> {
         byte_size(dtype, len, self.memory_limit).map(drop)
     }
 
-    /// A new tensor within the memory limit, every element of which `fill` must write.
+    /// Room for `len` elements, which the caller goes on to write.
+    #[inline]
+    pub(crate) fn allocate(&self, device: Device, dtype: DType, len: usize) -> Result<Arc<Storage>> {
+        let bytes = byte_size(dtype, len, self.memory_limit)?;
+        if device == Device::Cpu {
+            return Storage::allocate(dtype, len);
+        }
+        ensure!(dtype != DType::String, Type, "strings cannot be moved to {device}");
+        Ok(Storage::foreign(self.backend_of(device)?.allocate(bytes.max(1))?))
+    }
+
+    /// A new tensor in main memory, within the memory limit, every element of which `fill` must write.
     pub fn build(&self, dtype: DType, layout: Layout, fill: impl FnOnce(TensorMut) -> Result<()>) -> Result<Tensor> {
         self.check_allocation(dtype, layout.span())?;
         Tensor::build(dtype, layout, fill)
     }
 
-    /// An owned tensor: on the same storage if there is one, or else a row-major copy.
-    pub fn keep(&self, view: &TensorView) -> Result<Tensor> {
-        let copied = || self.build(view.dtype(), Layout::contiguous(view.shape()), |copy| self.copy(view, copy));
-        view.shared().map_or_else(copied, Ok)
+    /// A copy on `device`, under a `layout` of the same shape that repeats no element.
+    pub fn copy_to(&self, view: &TensorView, device: Device, layout: Layout) -> Result<Tensor> {
+        let mut tensor =
+            Tensor { storage: self.allocate(device, view.dtype(), layout.span())?, dtype: view.dtype(), layout };
+        self.copy(view, tensor.view_mut().ok_or_else(|| error!(Shape, "the layout of a copy repeats elements"))?)?;
+        Ok(tensor)
     }
 
-    /// Copies between tensors of one shape and element type, whatever their strides.
+    /// An owned tensor on `device`: on the same storage if there is one there, or else a row-major copy.
+    pub fn keep_on(&self, view: &TensorView, device: Device) -> Result<Tensor> {
+        let copied = || self.copy_to(view, device, Layout::contiguous(view.shape()));
+        view.shared().filter(|_| view.device() == device).map_or_else(copied, Ok)
+    }
+
+    /// [`Context::keep_on`] the device that the view is on.
+    pub fn keep(&self, view: &TensorView) -> Result<Tensor> {
+        self.keep_on(view, view.device())
+    }
+
+    /// Copies between tensors of one shape and element type, whatever their strides and devices.
+    #[inline]
     pub fn copy(&self, from: &TensorView, to: TensorMut) -> Result<()> {
-        copy(self.cpu, from, to)
+        match (from.device(), to.device()) {
+            (Device::Cpu, Device::Cpu) => copy(self.cpu, from, to),
+            (Device::Cpu, device) | (device, _) => self.copy_with(self.backend_of(device)?, from, to),
+        }
+    }
+
+    fn copy_with(&self, backend: &dyn Backend, from: &TensorView, to: TensorMut) -> Result<()> {
+        ensure!(from.dtype() == to.dtype() && from.shape() == to.shape(), Shape, "cannot copy {from:?} into {to:?}");
+        if to.device() != Device::Cpu {
+            self.backend_of(to.device())?;
+        }
+        if from.is_empty() {
+            return Ok(());
+        }
+        if from.device() == to.device() {
+            return backend.copy(from, to);
+        }
+        // Transfers move one run of bytes, so any change of layout is made on one side or the other.
+        let order = if to.is_dense() { to.order() } else { from.order() };
+        if from.is_ordered(&order) && to.is_ordered(&order) {
+            let flat = || Cow::Owned(Layout::contiguous(&[from.len()]));
+            // SAFETY: a layout without gaps covers exactly `len` elements from its first.
+            let source = unsafe { TensorView::from_raw(from.address(), from.dtype(), flat(), from.device()) };
+            // SAFETY: as above, and `to` is used up.
+            return backend
+                .copy(&source, unsafe { TensorMut::from_raw(to.address(), to.dtype(), flat(), to.device()) });
+        }
+        let side = if from.is_ordered(&order) { to.device() } else { from.device() };
+        self.copy(&self.copy_to(from, side, Layout::ordered(from.shape(), &order))?.view(), to)
     }
 }

@@ -2,10 +2,10 @@
 
 use smallvec::SmallVec;
 
-use super::{Arrangement, Block, Call, Context, Halves, Kernel, Op, Operand, Placement};
+use super::{Arrangement, Block, Call, Context, Halves, Kernel, Op, Operand, Placement, Role};
 use crate::shape::{Fact, Facts};
-use crate::tensor::Storage;
-use crate::{DType, Input, Result, Tensor, Value};
+
+use crate::{DType, Device, Input, Result, Tensor, TensorView, Value};
 
 /// The most elements of an input that a shape rule is shown, when it cannot do without contents.
 const SHOWN_ELEMENTS: usize = 1 << 16;
@@ -24,8 +24,12 @@ pub fn evaluate<'a>(
 
 fn evaluate_in_place(op: &dyn Op, inputs: &mut [Option<Input>], context: &Context) -> Result<Vec<Value>> {
     let mut facts: Few<Option<Fact>> = inputs.iter().map(|input| input.as_ref().map(Fact::of)).collect();
+    let elsewhere = |input: &Input| input.view().map(|view| view.device()).filter(|&device| device != Device::Cpu);
+    if let Some(device) = context.backend.and_then(|_| inputs.iter().flatten().find_map(elsewhere)) {
+        return evaluate_on(device, op, &mut facts, inputs, context);
+    }
     if op.halves() != Halves::Widened || !facts.iter().flatten().any(|fact| fact.dtype.is_half()) {
-        return invoke(op, op, &mut facts, inputs, context);
+        return invoke(op, op, Device::Cpu, &mut facts, inputs, context);
     }
     let narrow_facts = infer_checked(op, &borrowed(&facts))?;
     for input in inputs.iter_mut().flatten() {
@@ -35,6 +39,45 @@ fn evaluate_in_place(op: &dyn Op, inputs: &mut [Option<Input>], context: &Contex
     }
     let narrowed = |(output, fact): (Value, Fact)| Ok(output.tensor()?.cast(fact.dtype, context.cpu)?.into());
     evaluate_in_place(op, inputs, context)?.into_iter().zip(narrow_facts).map(narrowed).collect()
+}
+
+/// Runs `op` with its results on `device`, by way of the CPU if the device has no kernel for it.
+fn evaluate_on(
+    device: Device,
+    op: &dyn Op,
+    facts: &mut [Option<Fact>],
+    inputs: &mut [Option<Input>],
+    context: &Context,
+) -> Result<Vec<Value>> {
+    let moved = |input: &mut Input, device| -> Result<()> {
+        if let Some(view) = input.view().filter(|view| view.device() != device) {
+            *input = context.keep_on(&view, device)?.into();
+        }
+        Ok(())
+    };
+    show_contents(facts, inputs, context, |view| view.device() == Device::Cpu)?;
+    if op.role(Facts(&borrowed(facts))) != Role::Compute {
+        return invoke(op, op, device, facts, inputs, context);
+    }
+    infer_checked(op, &borrowed(facts))?;
+    let Some(prepared) = context.backend_of(device)?.kernel(op, Facts(&borrowed(facts)), super::Precision::Full)?
+    else {
+        inputs.iter_mut().flatten().try_for_each(|input| moved(input, Device::Cpu))?;
+        return evaluate_in_place(op, inputs, context)?
+            .into_iter()
+            .map(|output| onto(device, output, context))
+            .collect();
+    };
+    prepared.packed.iter().for_each(|&slot| inputs[slot] = None);
+    inputs.iter_mut().flatten().try_for_each(|input| moved(input, device))?;
+    invoke(op, &*prepared.kernel, device, facts, inputs, context)
+}
+
+fn onto(device: Device, value: Value, context: &Context) -> Result<Value> {
+    match value {
+        Value::Tensor(tensor) if tensor.device() != device => Ok(context.keep_on(&tensor.view(), device)?.into()),
+        other => Ok(other),
+    }
 }
 
 fn borrowed(facts: &[Option<Fact>]) -> Few<Option<&Fact>> {
@@ -48,10 +91,11 @@ pub(crate) fn infer_checked(op: &dyn Op, inputs: &[Option<&Fact>]) -> Result<Vec
     Ok(outputs)
 }
 
-/// Runs `kernel`, which computes `op`. `facts` describe `inputs`, and also the slots that the kernel has packed.
+/// Runs `kernel`, which computes `op` on `device`. `facts` describe `inputs`, and also the slots that the kernel has packed.
 pub(crate) fn invoke(
     op: &dyn Op,
     kernel: &dyn Kernel,
+    device: Device,
     facts: &mut [Option<Fact>],
     inputs: &mut [Option<Input>],
     context: &Context,
@@ -59,11 +103,15 @@ pub(crate) fn invoke(
     let mut output_facts = infer_checked(op, &borrowed(facts))?;
     let undecided = |(output, fact): (usize, &Fact)| fact.len().is_none() && !kernel.supplies(output);
     if output_facts.iter().enumerate().any(undecided) {
-        show_contents(facts, inputs, context)?;
+        show_contents(facts, inputs, context, |_| true)?;
         output_facts = infer_checked(op, &borrowed(facts))?;
     }
     if output_facts.iter().all(|fact| fact.constant().is_some()) {
-        return Ok(output_facts.iter().filter_map(Fact::constant).map(|tensor| tensor.clone().into()).collect());
+        return output_facts
+            .iter()
+            .filter_map(Fact::constant)
+            .map(|tensor| onto(device, tensor.clone().into(), context))
+            .collect();
     }
 
     let mut blocks = Few::new();
@@ -86,7 +134,7 @@ pub(crate) fn invoke(
         if let (Some(operand), Some(layout)) = (operand, layout) {
             // SAFETY: the block holds the input, which is borrowed or owned for this whole function.
             let source = unsafe { operand.view(&blocks) };
-            let copy = context.build(operand.dtype, *layout, |copy| context.copy(&source, copy))?;
+            let copy = context.copy_to(&source, source.device(), *layout)?;
             blocks[operand.block] = Block::owning(copy.storage);
             operand.layout = copy.layout;
         }
@@ -112,10 +160,7 @@ pub(crate) fn invoke(
                         overwritten = Some(slot);
                         output.block = operands[slot].as_ref().map_or(0, |input| input.block);
                     }
-                    None => {
-                        context.check_allocation(dtype, output.layout.len())?;
-                        blocks.push(Block::owning(Storage::allocate(dtype, output.layout.len())?));
-                    }
+                    None => blocks.push(Block::owning(context.allocate(device, dtype, output.layout.len())?)),
                 }
                 Some(output)
             }
@@ -143,12 +188,17 @@ pub(crate) fn invoke(
     outputs.into_iter().enumerate().map(collect).collect()
 }
 
-fn show_contents(facts: &mut [Option<Fact>], inputs: &[Option<Input>], context: &Context) -> Result<()> {
+/// Makes constants of the facts of those small inputs that `is_wanted` picks.
+fn show_contents(
+    facts: &mut [Option<Fact>],
+    inputs: &[Option<Input>],
+    context: &Context,
+    is_wanted: fn(&TensorView) -> bool,
+) -> Result<()> {
+    let is_small = |view: &TensorView| view.len() <= if view.rank() <= 1 { SHOWN_ELEMENTS } else { Fact::SMALL };
     for (fact, input) in facts.iter_mut().zip(inputs) {
-        let is_parameter =
-            |view: &crate::TensorView| view.len() <= if view.rank() <= 1 { SHOWN_ELEMENTS } else { Fact::SMALL };
-        if let Some(view) = input.as_ref().and_then(Input::view).filter(is_parameter) {
-            *fact = Some(view.to_tensor(context.cpu)?.into());
+        if let Some(view) = input.as_ref().and_then(Input::view).filter(is_small).filter(is_wanted) {
+            *fact = Some(context.keep_on(&view, Device::Cpu)?.into());
         }
     }
     Ok(())

@@ -301,6 +301,15 @@ impl Graph {
         info.name = info.name.take().or(name);
     }
 
+    /// Makes one input slot of one node read `new`.
+    pub(crate) fn rewire(&mut self, id: NodeId, slot: usize, new: ValueId) {
+        let Some(node) = &mut self.nodes[id.0 as usize] else { return };
+        if let Some(old) = Arc::make_mut(node).inputs[slot].replace(new) {
+            self.values[old.index()].readers.remove(&(id, slot as u32));
+        }
+        self.values[new.index()].readers.insert((id, slot as u32));
+    }
+
     /// Gives `new` the symbols of `old`, which it stands in for, so that sizes known to be equal stay so.
     pub(crate) fn inherit_shape(&mut self, old: ValueId, new: ValueId) {
         self.values[new.index()].fact = self.fact(new).clone().refined_by(self.fact(old));

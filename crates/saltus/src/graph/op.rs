@@ -3,9 +3,7 @@
 use std::any::Any;
 use std::fmt::Debug;
 
-use saltus_kernels::Cpu;
-
-use super::{Arrangement, Call, Context, Graph, Precision};
+use super::{Arrangement, Call, Context, Prepare, Prepared};
 use crate::shape::{Fact, Facts};
 use crate::{Input, Result, Value};
 
@@ -30,6 +28,11 @@ pub trait Op: Kernel + SameOp + Debug {
     /// How float16 and bfloat16 inputs reach the operator.
     fn halves(&self) -> Halves {
         Halves::Widened
+    }
+
+    /// What the operator does with its inputs' elements, which decides the device that it runs on.
+    fn role(&self, _inputs: Facts) -> Role {
+        Role::Compute
     }
 
     /// Whether equal inputs always give equal outputs, so that two such nodes can be merged.
@@ -98,28 +101,17 @@ pub enum Halves {
     Unchanged,
 }
 
-/// What [`Op::prepare`] may use.
-pub struct Prepare<'a> {
-    /// The processor that the kernel will run on.
-    pub cpu: Cpu,
-    /// The arithmetic that this node may use.
-    pub precision: Precision,
-    /// Compiles a nested graph with the session's options.
-    pub compile: &'a dyn Fn(Graph) -> Result<Box<dyn Body>>,
-}
-
-/// A kernel made for one node.
-pub struct Prepared {
-    pub(crate) kernel: Box<dyn Kernel>,
-    pub(crate) packed: Vec<usize>,
-}
-
-impl Prepared {
-    /// `packed` lists the constant inputs that the kernel keeps in a form of its own. They are then freed:
-    /// the shape rule still sees their shapes, but a [`Call`] has nothing in their slots.
-    pub fn new(kernel: impl Kernel, packed: impl IntoIterator<Item = usize>) -> Self {
-        Self { kernel: Box::new(kernel), packed: packed.into_iter().collect() }
-    }
+/// What an operator does with its inputs' elements. All but the first work on any device without a kernel for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// It computes with them.
+    Compute,
+    /// Its outputs are views of input 0.
+    View,
+    /// It only copies them, through [`Context::copy`].
+    Join,
+    /// It never reads them: its shape rule gives the result.
+    Measure,
 }
 
 /// A compiled nested graph.

@@ -62,7 +62,7 @@ impl Metadata {
 /// A graph with named inputs and outputs, ready to inspect or to compile into a [`Session`](crate::Session).
 ///
 /// Large weights stay in the file until a session is made.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Model {
     pub(crate) graph: Graph,
     pub(crate) inputs: Vec<Port>,

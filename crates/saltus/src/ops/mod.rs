@@ -29,7 +29,7 @@ pub mod prelude {
     pub use saltus_kernels::{Cpu, Dims, Layout, View, ViewMut};
 
     pub use super::{NodeBuilder, Operator};
-    pub use crate::graph::{Arrangement, Call, Halves, Kernel, Op, Precision, Prepare, Prepared, ValueId};
+    pub use crate::graph::{Arrangement, Call, Halves, Kernel, Op, Precision, Prepare, Prepared, Role, ValueId};
     pub use crate::shape::{Dim, Fact, Facts, Kind, Shape, broadcast, resolve_axes, resolve_axis, unify};
     pub use crate::tensor::{DType, Element, Number, Tensor, TensorMut, TensorView};
     pub use crate::{Error, Result};

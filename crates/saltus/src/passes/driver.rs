@@ -9,10 +9,10 @@ const MAX_SWEEPS: usize = 16;
 const REWRITES_PER_NODE: usize = 16;
 
 /// Rewrites `graph` into one that gives the same results faster.
-pub(crate) fn optimise(graph: &mut Graph) {
+pub(crate) fn optimise(graph: &mut Graph, accelerated: bool) {
     sizes::dissolve_shape_arithmetic(graph);
     for stage in [Stage::Simplify, Stage::Recognise, Stage::Compose, Stage::Fuse, Stage::Merge, Stage::Finish] {
-        let applies = |rule: &&Rule| rule.stage == stage || rule.stage == Stage::Simplify;
+        let applies = |rule: &&Rule| [stage, Stage::Simplify].contains(&rule.stage) && !(accelerated && rule.cpu_only);
         let rules: Vec<&Rule> = FAMILIES.iter().copied().flatten().filter(applies).collect();
         common::merge_equal_nodes(graph);
         for _ in 0..MAX_SWEEPS {

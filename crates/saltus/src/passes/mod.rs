@@ -40,11 +40,17 @@ struct Rule {
     name: &'static str,
     stage: Stage,
     apply: fn(&mut Patch, &Node) -> Option<()>,
+    cpu_only: bool,
 }
 
 impl Rule {
     const fn new(name: &'static str, stage: Stage, apply: fn(&mut Patch, &Node) -> Option<()>) -> Self {
-        Self { name, stage, apply }
+        Self { name, stage, apply, cpu_only: false }
+    }
+
+    /// For a rule whose result suits the CPU's kernels alone: it is left out where an accelerator is in use.
+    const fn cpu_only(self) -> Self {
+        Self { cpu_only: true, ..self }
     }
 }
 

@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-const ALIGNMENT: usize = 64;
-
 #[derive(Default)]
 pub struct ArenaPlanner {
     /// Free ranges in ascending order, no two of which touch.
@@ -19,7 +17,6 @@ impl ArenaPlanner {
 
     /// The tightest gap that fits, or else room at the end.
     pub fn take(&mut self, bytes: usize) -> Range<usize> {
-        let bytes = bytes.next_multiple_of(ALIGNMENT);
         let fitting = (0..self.gaps.len()).filter(|&gap| self.gaps[gap].len() >= bytes);
         let start = match fitting.min_by_key(|&gap| self.gaps[gap].len()) {
             Some(gap) if self.gaps[gap].len() == bytes => self.gaps.remove(gap).start,

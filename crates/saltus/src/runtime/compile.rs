@@ -1,40 +1,52 @@
 //! From a graph to a [`Program`]: rewrites, kernels with packed weights, and lifetimes.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
 use saltus_kernels::Cpu;
 
 use super::SessionOptions;
+use super::placement::{Placement, Transfer};
 use super::program::{FOREVER, Program, Step, ValueInfo};
-use crate::graph::{Body, Graph, Node, Prepare, Prepared, ValueId};
+use crate::graph::{Body, Context, Graph, Node, PackedWeights, Prepare, Prepared, Role, ValueId};
 use crate::ops::shape::Concat;
 use crate::shape::{Fact, Facts};
-use crate::{Precision, Result, passes};
+use crate::{Device, Precision, Result, passes};
 
 /// Finding a part's place takes time in proportion to the parts, so wider Concats copy.
 const MAX_PARTS_IN_PLACE: usize = 256;
 /// A node with more constant elements than this is packed by all threads; smaller ones are packed side by side.
 const PACKED_ALONE: usize = 1 << 22;
 
-pub fn compile(mut graph: Graph, options: &SessionOptions, cpu: Cpu, precision: Precision) -> Result<Program> {
+pub fn compile(
+    mut graph: Graph,
+    options: &SessionOptions,
+    cpu: Cpu,
+    precision: Precision,
+    packed: &PackedWeights,
+) -> Result<Program> {
+    let backend = options.backend.as_deref();
     graph.cpu = cpu;
     if options.rewrites {
-        passes::optimise(&mut graph);
+        passes::optimise(&mut graph, backend.is_some());
     }
-    let nodes = graph.sorted_nodes();
+    let mut nodes = graph.sorted_nodes();
     let exact = if precision == Precision::Full { HashSet::new() } else { deciding_shapes(&graph, &nodes) };
-    let mut program = number(&graph, &nodes);
+    let precision_of = |node: &Node| {
+        if node.outputs.iter().any(|output| exact.contains(output)) { Precision::Full } else { precision }
+    };
+    let mut placement = Placement::default();
+    if let Some(backend) = backend {
+        placement = Placement::of(&mut graph, backend, precision_of)?;
+        nodes = placement.uploads_first(graph.sorted_nodes());
+    }
+    let mut program = number(&graph, &nodes, &placement);
     let mut jobs: Vec<Job> = (nodes.iter().enumerate())
         .map(|(step, node)| Job {
             step,
             facts: Mutex::new(graph.facts(&node.inputs).into_iter().map(Option::<&Fact>::cloned).collect()),
-            precision: if node.outputs.iter().any(|output| exact.contains(output)) {
-                Precision::Full
-            } else {
-                precision
-            },
-            prepared: OnceLock::new(),
+            precision: precision_of(node),
+            prepared: Mutex::new(Ok(placement.kernels.remove(&node.id))),
         })
         .collect();
     // From here on a weight is held only by the jobs that need it, and goes when the last has packed it.
@@ -50,9 +62,10 @@ pub fn compile(mut graph: Graph, options: &SessionOptions, cpu: Cpu, precision: 
     jobs.sort_by_cached_key(|job| std::cmp::Reverse(job.constant_elements()));
     let (large, small) = jobs.split_at(jobs.partition_point(|job| job.constant_elements() > PACKED_ALONE));
     let (small, light) = small.split_at(small.partition_point(|job| job.constant_elements() > Fact::SMALL));
-    let run = |job: &Job| job.run(&program.steps[job.step], options, cpu);
+    let run = |job: &Job| job.run(&program.steps[job.step], options, cpu, packed);
     large.iter().chain(light).for_each(run);
-    cpu.for_each(small.len(), |index| run(&small[index]));
+    // A back end must be used from this thread, and a job may compile a nested graph for it.
+    if backend.is_some() { cpu.single() } else { cpu }.for_each(small.len(), |index| run(&small[index]));
     jobs.sort_by_key(|job| job.step);
     jobs.into_iter().try_for_each(|job| job.finish(&mut program, cpu))?;
     program.blocks = program.values.len();
@@ -60,8 +73,16 @@ pub fn compile(mut graph: Graph, options: &SessionOptions, cpu: Cpu, precision: 
         step.first_copy = program.blocks;
         program.blocks += step.inputs.len();
     }
-    for value in &program.values {
-        value.fact.constant().inspect(|tensor| tensor.load());
+    let context = Context { backend, memory_limit: options.memory_limit, ..Context::new(cpu) };
+    for value in &mut program.values {
+        let Some(tensor) = value.fact.constant() else { continue };
+        tensor.load();
+        if value.device != Device::Cpu {
+            value.resident = Some(context.keep_on(&tensor.view(), value.device)?);
+            if tensor.len() > Fact::SMALL {
+                value.fact = value.fact.outline();
+            }
+        }
     }
     Ok(program)
 }
@@ -71,7 +92,7 @@ struct Job {
     step: usize,
     facts: Mutex<Vec<Option<Fact>>>,
     precision: Precision,
-    prepared: OnceLock<Result<Option<Prepared>>>,
+    prepared: Mutex<Result<Option<Prepared>>>,
 }
 
 impl Job {
@@ -80,17 +101,19 @@ impl Job {
         facts.iter().flatten().filter_map(Fact::constant).fold(0, |sum, tensor| sum.saturating_add(tensor.len()))
     }
 
-    fn run(&self, step: &Step, options: &SessionOptions, cpu: Cpu) {
-        let compile = |graph| Ok(Box::new(compile(graph, options, cpu, self.precision)?) as Box<dyn Body>);
-        let prepare = Prepare { cpu, precision: self.precision, compile: &compile };
+    fn run(&self, step: &Step, options: &SessionOptions, cpu: Cpu, packed: &PackedWeights) {
+        let compile = |graph| Ok(Box::new(compile(graph, options, cpu, self.precision, packed)?) as Box<dyn Body>);
+        let prepare = Prepare { cpu, precision: self.precision, compile: &compile, packed };
         let mut facts = self.facts.lock().expect("a job runs once");
-        let prepared = step.op.prepare(Facts(&facts.iter().map(Option::as_ref).collect::<Vec<_>>()), &prepare);
+        let mut prepared = self.prepared.lock().expect("a job runs once");
+        if step.device == Device::Cpu {
+            *prepared = step.op.prepare(Facts(&facts.iter().map(Option::as_ref).collect::<Vec<_>>()), &prepare);
+        }
         for &slot in prepared.iter().flatten().flat_map(|prepared| &prepared.packed) {
             if let Some(Some(fact)) = facts.get_mut(slot) {
                 *fact = fact.outline();
             }
         }
-        self.prepared.get_or_init(|| prepared);
     }
 
     fn finish(self, program: &mut Program, cpu: Cpu) -> Result<()> {
@@ -101,7 +124,7 @@ impl Job {
             let (Some(input), Some(fact)) = (input, fact) else { continue };
             if prepared.as_ref().is_some_and(|prepared| prepared.packed.contains(&slot)) {
                 *input = program.values.len();
-                program.values.push(ValueInfo { fact, last_use: 0, is_read: false, home: None });
+                program.values.push(ValueInfo::new(fact, Device::Cpu));
             } else if let Some(tensor) = fact.constant().filter(|_| program.values[*input].fact.constant().is_none()) {
                 // Settled now, or every run would copy it into the order that most kernels want.
                 let settled = if tensor.layout().may_repeat() { tensor.clone() } else { tensor.contiguous(cpu)? };
@@ -114,12 +137,11 @@ impl Job {
 }
 
 /// Numbers the values, and finds their lifetimes and homes.
-fn number(graph: &Graph, nodes: &[Arc<Node>]) -> Program {
+fn number(graph: &Graph, nodes: &[Arc<Node>], placement: &Placement) -> Program {
     let (mut numbers, mut values) = (HashMap::new(), Vec::new());
     let mut use_value = |value: ValueId, step: usize| {
         let number = *numbers.entry(value).or_insert_with(|| {
-            let is_read = graph.readers(value).next().is_some();
-            values.push(ValueInfo { fact: graph.fact(value).clone(), last_use: step, is_read, home: None });
+            values.push(ValueInfo::new(graph.fact(value).clone(), placement.device(value)));
             values.len() - 1
         });
         values[number].last_use = step;
@@ -131,10 +153,24 @@ fn number(graph: &Graph, nodes: &[Arc<Node>]) -> Program {
         let inputs = node.inputs.iter().map(|input| input.map(|input| use_value(input, index))).collect();
         let outputs: Vec<usize> = node.outputs.iter().map(|&output| use_value(output, index)).collect();
         let (name, op, outputs) = (node.name.clone(), node.op.clone(), outputs[0]..outputs[0] + outputs.len());
-        steps.push(Step { name, op, prepared: None, inputs, outputs, first_copy: 0 });
+        steps.push(Step {
+            name,
+            op,
+            prepared: None,
+            device: placement.device(node.output()),
+            inputs,
+            outputs,
+            first_copy: 0,
+        });
     }
     let outputs = graph.outputs().iter().map(|&output| use_value(output, FOREVER)).collect();
-    for (index, step) in steps.iter().enumerate() {
+    for (index, (step, node)) in steps.iter().zip(nodes).enumerate() {
+        let reads_anywhere = step.op.downcast::<Transfer>().is_some()
+            || step.op.role(Facts(&graph.facts(&node.inputs))) == Role::Measure;
+        for &input in step.inputs.iter().flatten() {
+            values[input].is_read = true;
+            values[input].is_read_on_cpu |= !reads_anywhere;
+        }
         if step.op.downcast::<Concat>().is_some() && step.inputs.len() <= MAX_PARTS_IN_PLACE {
             for (slot, &input) in step.inputs.iter().flatten().enumerate() {
                 values[input].home.get_or_insert((index, slot));

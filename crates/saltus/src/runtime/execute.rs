@@ -1,26 +1,64 @@
 //! Runs a program.
 
-use std::sync::PoisonError;
+use std::ops::Range;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
 
-use saltus_kernels::{Buffer, Layout};
+use saltus_kernels::Layout;
 use smallvec::SmallVec;
 
+use super::memory::ArenaPlan;
 use super::plan::Plan;
 use super::program::{Program, Step};
 use crate::graph::{Block, Body, Call, Context, invoke};
 use crate::tensor::Storage;
-use crate::{Device, Input, Result, TensorMut, Value};
+use crate::{DType, Device, Input, Result, TensorMut, Value};
 
 /// What one caller at a time runs a program with.
 pub struct State {
     pub plan: Plan,
-    arena: Buffer<u8>,
+    /// In main memory, and on the accelerator.
+    pub arenas: [Arena; 2],
     /// The blocks that own or borrow something for this run only.
     held: Vec<usize>,
     /// Each step's time in the last run, if that was asked for.
     pub times: Option<Vec<Duration>>,
+}
+
+/// The memory of intermediate results on one device.
+#[derive(Default)]
+pub struct Arena {
+    storage: Option<Arc<Storage>>,
+    bytes: usize,
+}
+
+impl Arena {
+    pub fn address(&self) -> usize {
+        self.storage.as_ref().map_or(0, |storage| storage.address().addr())
+    }
+
+    /// Grows to fit `plan`, and points its blocks into the arena.
+    #[inline]
+    fn provide(&mut self, plan: &ArenaPlan, blocks: &mut [Block], context: &Context) -> Result<()> {
+        if plan.blocks.is_empty() {
+            return Ok(());
+        }
+        let needed = plan.space.size();
+        let storage = match self.storage.take().filter(|_| self.bytes >= needed) {
+            Some(storage) => storage,
+            None => {
+                // An arena that has grown once is likely to again, as when a sequence gets longer.
+                self.bytes = if self.bytes == 0 { needed } else { (needed + needed / 8).min(context.memory_limit) };
+                context.allocate(plan.device, DType::U8, self.bytes)?
+            }
+        };
+        let start = self.storage.insert(storage).address();
+        plan.blocks
+            .iter()
+            .for_each(|&(block, offset)| blocks[block] = Block::lent(start.wrapping_add(offset), plan.device));
+        Ok(())
+    }
 }
 
 /// The caller's buffers for some of the outputs; may be empty.
@@ -31,7 +69,7 @@ impl Program {
     pub fn with_state<T>(&self, work: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
         let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
         let kept = idle().pop();
-        let fresh = || State { plan: Plan::new(self), arena: Buffer::zeroed(0), held: Vec::new(), times: None };
+        let fresh = || State { plan: Plan::new(self), arenas: Default::default(), held: Vec::new(), times: None };
         let mut state = kept.unwrap_or_else(fresh);
         let result = work(&mut state)?;
         idle().push(state);
@@ -42,7 +80,7 @@ impl Program {
 impl Body for Program {
     fn call(&self, inputs: Vec<Input>, context: &Context) -> Result<Vec<Value>> {
         ensure!(inputs.len() == self.inputs.len(), Internal, "a nested graph got the wrong number of inputs");
-        self.with_state(|state| state.run(self, inputs, &mut [], context))
+        self.with_state(|state| state.run(self, inputs, &mut [], Device::Cpu, context))
     }
 }
 
@@ -53,11 +91,18 @@ impl State {
         program: &Program,
         inputs: Vec<Input>,
         destinations: Destinations,
+        outputs_on: Device,
         context: &Context,
     ) -> Result<Vec<Value>> {
         self.plan.epoch += 1;
         let mut stale = false;
-        for (&value, input) in program.inputs.iter().zip(inputs) {
+        for (&value, mut input) in program.inputs.iter().zip(inputs) {
+            if context.backend.is_some()
+                && program.values[value].is_read_on_cpu
+                && let Some(view) = input.view().filter(|view| view.device() != Device::Cpu)
+            {
+                input = context.keep_on(&view, Device::Cpu)?.into();
+            }
             stale |= self.hold(value, input);
         }
         let mut start = 0;
@@ -66,9 +111,10 @@ impl State {
                 self.plan.segments.truncate(segment);
                 self.plan.add_segment(program, start, context)?;
             }
-            self.provide_memory(program, segment, destinations)?;
-            for position in 0..self.plan.segments[segment].active.len() {
-                self.step(program, self.plan.segments[segment].active[position], context, Self::run_sized)?;
+            self.provide_memory(program, segment, destinations, context)?;
+            match context.backend.filter(|_| segment == 0 && self.times.is_none()) {
+                Some(backend) => self.run_replayed(program, backend, context)?,
+                None => self.run_active(program, segment, 0..self.plan.segments[segment].active.len(), context)?,
             }
             let Some(late) = self.plan.segments[segment].late else { break };
             stale |= self.step(program, late, context, Self::run_late)?;
@@ -76,11 +122,29 @@ impl State {
             start = late + 1;
         }
         let outputs = (0..program.outputs.len()).map(|output| {
-            self.output(program.outputs[output], destinations.get_mut(output).and_then(Option::as_mut), context)
+            self.output(
+                program.outputs[output],
+                destinations.get_mut(output).and_then(Option::as_mut),
+                outputs_on,
+                context,
+            )
         });
         let outputs = outputs.collect();
         self.release(|_| true);
         outputs
+    }
+
+    /// Runs the steps at these positions among a segment's active ones.
+    pub fn run_active(
+        &mut self,
+        program: &Program,
+        segment: usize,
+        mut positions: Range<usize>,
+        context: &Context,
+    ) -> Result<()> {
+        positions.try_for_each(|position| {
+            self.step(program, self.plan.segments[segment].active[position], context, Self::run_sized)
+        })
     }
 
     fn hold(&mut self, value: usize, input: Input) -> bool {
@@ -93,18 +157,17 @@ impl State {
         self.held.extract_if(.., |block| is_over(reach[*block])).for_each(|block| blocks[block] = Block::default());
     }
 
-    fn provide_memory(&mut self, program: &Program, segment: usize, destinations: Destinations) -> Result<()> {
+    fn provide_memory(
+        &mut self,
+        program: &Program,
+        segment: usize,
+        destinations: Destinations,
+        context: &Context,
+    ) -> Result<()> {
         let Plan { segments, blocks, places, .. } = &mut self.plan;
         let memory = &segments[segment].memory;
-        if self.arena.len() < memory.arena_bytes {
-            // An arena that has grown once is likely to again, as when a sequence gets longer.
-            let spare = if self.arena.is_empty() { 0 } else { memory.arena_bytes / 8 };
-            self.arena = Buffer::zeroed(0);
-            self.arena = Buffer::try_zeroed(memory.arena_bytes + spare)
-                .ok_or_else(|| error!(Memory, "the system refused to allocate {} bytes", memory.arena_bytes))?;
-        }
-        for &(block, offset) in &memory.in_arena {
-            blocks[block] = Block::lent(self.arena.start().wrapping_add(offset), Device::Cpu);
+        for (arena, plan) in self.arenas.iter_mut().zip(&memory.arenas) {
+            arena.provide(plan, blocks, context)?;
         }
         for allocation in &memory.allocations {
             let destination = allocation.output.and_then(|output| {
@@ -115,7 +178,7 @@ impl State {
             });
             blocks[allocation.block] = match destination {
                 Some(destination) => Block::lent(destination.address(), Device::Cpu),
-                None => Block::owning(Storage::allocate(allocation.dtype, allocation.len)?),
+                None => Block::owning(context.allocate(allocation.device, allocation.dtype, allocation.len)?),
             };
             self.held.push(allocation.block);
         }
@@ -134,6 +197,7 @@ impl State {
         let (step, started) = (&program.steps[index], self.times.is_some().then(Instant::now));
         let result = run(self, step, index, context).map_err(|error| step.blame(error));
         if let (Some(times), Some(started)) = (&mut self.times, started) {
+            context.backend.map_or(Ok(()), |backend| backend.synchronize())?;
             times[index] = started.elapsed();
         }
         result
@@ -166,7 +230,7 @@ impl State {
         // SAFETY: the plan keeps a late step's inputs alive, and its outputs get new memory.
         let input = |input: &Option<usize>| Some(unsafe { places[(*input)?].as_ref()?.input(blocks) });
         let mut inputs: SmallVec<[_; 4]> = step.inputs.iter().map(input).collect();
-        let results = invoke(&*step.op, step.kernel(), &mut input_facts, &mut inputs, context)?;
+        let results = invoke(&*step.op, step.kernel(), step.device, &mut input_facts, &mut inputs, context)?;
         drop(inputs);
         ensure!(results.len() == step.outputs.len(), Internal, "the number of outputs depends on the inputs");
         Ok(step
@@ -176,7 +240,13 @@ impl State {
             .fold(false, |stale, (value, result)| self.hold(value, result.into()) | stale))
     }
 
-    fn output(&self, value: usize, destination: Option<&mut TensorMut>, context: &Context) -> Result<Value> {
+    fn output(
+        &self,
+        value: usize,
+        destination: Option<&mut TensorMut>,
+        device: Device,
+        context: &Context,
+    ) -> Result<Value> {
         let place = self.plan.places[value].as_ref().ok_or_else(|| error!(Internal, "an output was not made"))?;
         // SAFETY: outputs stay alive to the end of the run, and no step is running.
         let view = match unsafe { place.input(&self.plan.blocks) } {
@@ -184,18 +254,16 @@ impl State {
             Input::Owned(other) => return Ok(other),
         };
         if let Some(destination) = destination.filter(|to| to.dtype() == view.dtype() && to.shape() == view.shape()) {
-            if destination.address() != view.address() {
+            if (destination.address(), destination.device()) != (view.address(), view.device()) {
                 context.copy(&view, destination.reborrow())?;
             }
             return Ok(Value::None);
         }
-        match view.shared() {
+        match view.shared().filter(|_| view.device() == device) {
             Some(tensor) if view.is_contiguous() || tensor.storage.claimed.load(Ordering::Relaxed) > 0 => {
                 Ok(tensor.into())
             }
-            _ => Ok(context
-                .build(view.dtype(), Layout::contiguous(view.shape()), |copy| context.copy(&view, copy))?
-                .into()),
+            _ => Ok(context.copy_to(&view, device, Layout::contiguous(view.shape()))?.into()),
         }
     }
 }

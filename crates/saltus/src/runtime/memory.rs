@@ -8,11 +8,15 @@ use super::arena::ArenaPlanner;
 use super::plan::{Plan, Status};
 use super::program::{FOREVER, Program};
 use crate::graph::{Context, Operand};
-use crate::{DType, Result};
+use crate::{DType, Device, Result};
+
+/// A cache line in main memory, and what GPU libraries ask for.
+const ALIGNMENTS: [usize; 2] = [64, 256];
 
 /// A block that outlives the arena's contents, and so is allocated in every run.
 pub struct Allocation {
     pub block: usize,
+    pub device: Device,
     pub dtype: DType,
     pub len: usize,
     /// The output that is exactly this block, for which the caller may bring a buffer.
@@ -21,10 +25,17 @@ pub struct Allocation {
 
 #[derive(Default)]
 pub struct MemoryPlan {
-    pub arena_bytes: usize,
-    /// Blocks and their offsets in the arena.
-    pub in_arena: Vec<(usize, usize)>,
+    /// The arena in main memory, and the one on the accelerator.
+    pub arenas: [ArenaPlan; 2],
     pub allocations: Vec<Allocation>,
+}
+
+#[derive(Default)]
+pub struct ArenaPlan {
+    pub device: Device,
+    pub space: ArenaPlanner,
+    /// Blocks and their offsets.
+    pub blocks: Vec<(usize, usize)>,
 }
 
 #[derive(Clone, Default)]
@@ -32,7 +43,8 @@ enum Spot {
     /// Not written in this segment, or not yet.
     #[default]
     None,
-    Arena(Range<usize>),
+    /// A range of the arena with this index.
+    Arena(usize, Range<usize>),
     Settled,
 }
 
@@ -58,13 +70,13 @@ impl Plan {
         };
         let mut spots = vec![Spot::None; values.len() + copies.len()];
 
-        let (mut memory, mut arena) = (MemoryPlan::default(), ArenaPlanner::default());
+        let mut memory = MemoryPlan::default();
         let mut endings = BinaryHeap::new();
         for index in sized {
             while let Some(&Reverse((_, spot))) = endings.peek().filter(|&&Reverse((reach, _))| reach < index) {
                 endings.pop();
-                if let Spot::Arena(range) = std::mem::replace(&mut spots[spot], Spot::Settled) {
-                    arena.give_back(range);
+                if let Spot::Arena(side, range) = std::mem::replace(&mut spots[spot], Spot::Settled) {
+                    memory.arenas[side].space.give_back(range);
                 }
             }
             let (step, mut overwritten) = (&self.steps[index], None);
@@ -77,39 +89,46 @@ impl Plan {
                 let (dtype, reach) = (written.dtype, self.reach[block]);
                 let len = self.places.get(block).and_then(Option::as_ref).unwrap_or(written).layout.len();
                 context.check_allocation(dtype, len).map_err(|error| program.steps[index].blame(error))?;
-                let output = (reach == FOREVER).then(|| self.output_that_is(program, block, len)).flatten();
+                let device = program.device_of(block, index);
+                let side = usize::from(device != Device::Cpu);
+                // An accelerator's outputs are copied out of its arena, where their addresses suit a recording.
+                let output = (reach == FOREVER && device == Device::Cpu)
+                    .then(|| self.output_that_is(program, block, len))
+                    .flatten();
                 if output.is_some() || reach > end && !is_last || dtype == DType::String {
                     spots[spot] = Spot::Settled;
-                    memory.allocations.push(Allocation { block, dtype, len, output });
+                    memory.allocations.push(Allocation { block, device, dtype, len, output });
                     continue;
                 }
                 let is_first_output = block == program.steps[index].outputs.start;
                 let donor = step.overwritable.iter().filter(|_| is_first_output).find_map(|&slot| {
                     let input = step.inputs.get(slot)?.as_ref().filter(|input| self.reach[input.block] == index)?;
                     let alone = step.inputs.iter().flatten().filter(|other| other.block == input.block).count() == 1;
-                    let spot = spot_of(input.block).filter(|&spot| matches!(spots[spot], Spot::Arena(_)))?;
+                    let spot = spot_of(input.block).filter(|&spot| matches!(spots[spot], Spot::Arena(..)))?;
                     (alone && input.dtype == dtype && input.layout == written.layout).then_some((slot, spot))
                 });
+                let arena = &mut memory.arenas[side];
                 let range = match donor.map(|(slot, spot)| (slot, std::mem::replace(&mut spots[spot], Spot::Settled))) {
-                    Some((slot, Spot::Arena(range))) => {
+                    Some((slot, Spot::Arena(_, range))) => {
                         overwritten = Some(slot);
                         range
                     }
-                    _ => arena.take(len * dtype.size()),
+                    _ => arena.space.take((len * dtype.size()).next_multiple_of(ALIGNMENTS[side])),
                 };
                 let limit = context.memory_limit;
                 ensure!(
-                    arena.size() <= limit,
+                    arena.space.size() <= limit,
                     Memory,
                     "the intermediate results exceed the memory limit of {limit} bytes"
                 );
-                memory.in_arena.push((block, range.start));
-                spots[spot] = Spot::Arena(range);
+                arena.device = device;
+                arena.blocks.push((block, range.start));
+                spots[spot] = Spot::Arena(side, range);
                 endings.push(Reverse((reach, spot)));
             }
             self.steps[index].overwritten = overwritten;
         }
-        memory.arena_bytes = arena.size();
+
         Ok(memory)
     }
 

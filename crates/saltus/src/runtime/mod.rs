@@ -7,8 +7,10 @@ mod layouts;
 mod memory;
 mod options;
 mod outputs;
+mod placement;
 mod plan;
 mod program;
+mod replay;
 mod report;
 mod session;
 

@@ -7,9 +7,10 @@ use std::time::Instant;
 
 use saltus_kernels::{Cpu, Isa, threads};
 
+use crate::graph::Backend;
 use crate::ops::Operator;
 use crate::tensor::system_memory;
-use crate::{Error, Model, Precision, Result, Session};
+use crate::{Device, Error, Model, Precision, Result, Session};
 
 /// How to load a model.
 ///
@@ -22,6 +23,7 @@ pub struct SessionOptions {
     threads: usize,
     isa: Option<Isa>,
     operators: Vec<Operator>,
+    pub(super) backend: Option<Arc<dyn Backend>>,
     pub(super) precision: Precision,
     pub(super) rewrites: bool,
     pub(super) memory_limit: usize,
@@ -30,7 +32,7 @@ pub struct SessionOptions {
 impl Default for SessionOptions {
     fn default() -> Self {
         let (precision, memory_limit) = (Precision::Full, system_memory());
-        Self { threads: 0, isa: None, operators: Vec::new(), precision, rewrites: true, memory_limit }
+        Self { threads: 0, isa: None, operators: Vec::new(), backend: None, precision, rewrites: true, memory_limit }
     }
 }
 
@@ -48,6 +50,11 @@ impl SessionOptions {
     /// The instruction set. The default is the one that `SALTUS_ISA` names, or else the processor's best.
     pub fn isa(self, isa: Isa) -> Self {
         Self { isa: Some(isa), ..self }
+    }
+
+    /// Runs the model on an accelerator, such as `saltus_cuda::Cuda`. Operators that it lacks run on the CPU.
+    pub fn device(self, backend: impl Into<Arc<dyn Backend>>) -> Self {
+        Self { backend: Some(backend.into()), ..self }
     }
 
     /// The arithmetic of products and convolutions.
@@ -124,7 +131,8 @@ impl CancelToken {
     }
 }
 
-/// Ways to end one run early. Each is looked at between steps, inside loops too, and leaves the session usable.
+/// The settings of one run. The ways to end it early are looked at between steps, inside loops too, and leave
+/// the session usable.
 #[derive(Clone, Default)]
 pub struct RunOptions<'a> {
     /// Ends the run when cancelled.
@@ -133,6 +141,8 @@ pub struct RunOptions<'a> {
     pub deadline: Option<Instant>,
     /// Ends the run with [`Error::Cancelled`] when it returns `true`. It is called often, on the caller's thread.
     pub should_stop: Option<&'a dyn Fn() -> bool>,
+    /// The device that outputs are delivered on: the CPU, or the session's accelerator.
+    pub outputs_on: Device,
 }
 
 impl RunOptions<'_> {

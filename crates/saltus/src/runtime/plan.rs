@@ -10,9 +10,10 @@ use smallvec::SmallVec;
 
 use super::memory::MemoryPlan;
 use super::program::{Program, Step};
+use super::replay::Replay;
 use crate::graph::{Block, Context, Operand, infer_checked, invoke};
 use crate::shape::{Fact, Kind};
-use crate::{Input, Result, Value};
+use crate::{Device, Input, Result, Tensor, Value};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Status {
@@ -47,6 +48,7 @@ pub struct Segment {
     /// The step that ends it; `None` in the last segment.
     pub late: Option<usize>,
     pub memory: MemoryPlan,
+    pub replay: Replay,
 }
 
 pub struct Plan {
@@ -76,15 +78,17 @@ impl Plan {
             changed: vec![0; values.len()],
             epoch: 0,
         };
-        (0..values.len()).for_each(|value| plan.hold_constant(value));
+        for (value, info) in values.iter().enumerate() {
+            if let Some(tensor) = info.resident.as_ref().or(info.fact.constant()) {
+                plan.hold_constant(value, tensor.clone());
+            }
+        }
         plan
     }
 
-    fn hold_constant(&mut self, value: usize) {
-        if let Some(tensor) = self.facts[value].constant() {
-            let (block, place) = Block::holding(tensor.clone().into(), value);
-            (self.blocks[value], self.places[value]) = (block, Some(place));
-        }
+    fn hold_constant(&mut self, value: usize, tensor: Tensor) {
+        let (block, place) = Block::holding(tensor.into(), value);
+        (self.blocks[value], self.places[value]) = (block, Some(place));
     }
 
     /// Puts an input, or what a step supplied, in its block. Returns whether it differs in shape or layout from last time.
@@ -130,7 +134,7 @@ impl Plan {
         let memory = self.plan_memory(program, range.clone(), late.is_none(), context)?;
         let is_active = |step: &StepPlan| step.status == Status::Sized && (step.computes || !step.copies.is_empty());
         let active = range.filter(|&index| is_active(&self.steps[index])).collect();
-        self.segments.push(Segment { active, late, memory });
+        self.segments.push(Segment { active, late, memory, replay: Replay::Cold });
         Ok(())
     }
 
@@ -144,7 +148,8 @@ impl Plan {
             let mut facts: Vec<_> = inputs.iter().map(|fact| fact.cloned()).collect();
             let mut constants: Vec<_> =
                 inputs.iter().map(|fact| fact.and_then(Fact::constant).map(Input::from)).collect();
-            let results = invoke(&*step.op, step.kernel(), &mut facts, &mut constants, context)?;
+            let kernel = if step.device == Device::Cpu { step.kernel() } else { &*step.op };
+            let results = invoke(&*step.op, kernel, Device::Cpu, &mut facts, &mut constants, context)?;
             let settled = |result: Value| Ok(result.into_tensor()?.contiguous(context.cpu)?.into());
             outputs = results.into_iter().map(settled).collect::<Result<_>>()?;
         }
@@ -160,9 +165,11 @@ impl Plan {
         for (value, fact) in step.outputs.clone().zip(outputs) {
             let fact = if !folded && is_constant(&fact) { fact.outline() } else { fact };
             if self.facts[value] != fact || self.places[value].is_none() {
+                if let Some(tensor) = fact.constant() {
+                    self.hold_constant(value, context.keep_on(&tensor.view(), step.device)?);
+                }
                 self.facts[value] = fact;
                 self.changed[value] = self.epoch;
-                self.hold_constant(value);
             }
         }
         Ok(if folded { Status::Folded } else { Status::Sized })

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::plan::{Plan, Status};
 use super::program::Program;
+use crate::Device;
 use crate::graph::infer_checked;
 use crate::shape::{Fact, Facts};
 
@@ -32,6 +33,8 @@ pub struct StepReport {
     pub kernel: String,
     /// What it does.
     pub action: Action,
+    /// Where its results are.
+    pub device: Device,
     /// Each input's number in the plan, and what is known of it.
     pub inputs: Vec<(usize, Fact)>,
     /// The same for each output.
@@ -78,6 +81,7 @@ impl Plan {
                 name: step.name.to_string(),
                 operator: step.op.name().into(),
                 kernel: step.kernel().describe(),
+                device: step.device,
                 action: match planned.status {
                     Status::Folded => Action::Folded,
                     Status::Sized if planned.computes => Action::Compute,
@@ -95,7 +99,12 @@ impl Plan {
             steps: steps.collect(),
             inputs: program.inputs.clone(),
             outputs: program.outputs.iter().copied().map(described).collect(),
-            arena_bytes: self.segments.iter().map(|segment| segment.memory.arena_bytes).max().unwrap_or(0),
+            arena_bytes: self
+                .segments
+                .iter()
+                .map(|segment| segment.memory.arenas.iter().map(|arena| arena.space.size()).sum())
+                .max()
+                .unwrap_or(0),
         }
     }
 }

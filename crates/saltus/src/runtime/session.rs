@@ -14,9 +14,9 @@ use super::plan::Plan;
 use super::program::Program;
 use super::{Outputs, Report, RunOptions, SessionOptions};
 use crate::error::contain;
-use crate::graph::{Context, Operand};
+use crate::graph::{Backend, Context, Operand};
 use crate::shape::{Fact, Kind};
-use crate::{Error, Input, Metadata, Model, Port, Result, TensorMut, Value};
+use crate::{Device, Error, Input, Metadata, Model, Port, Result, TensorMut, Value};
 
 /// A compiled model. It no longer depends on its file, and any number of threads may run it at once.
 ///
@@ -30,6 +30,7 @@ pub struct Session {
     metadata: Metadata,
     cpu: Cpu,
     memory_limit: usize,
+    backend: Option<Arc<dyn Backend>>,
 }
 
 impl Session {
@@ -46,7 +47,10 @@ impl Session {
     pub(super) fn new(model: Model, options: &SessionOptions) -> Result<Self> {
         let Model { graph, inputs, outputs, metadata } = model;
         let cpu = options.cpu()?;
-        let program = contain(|| compile(graph, options, cpu, options.precision))?;
+        let backend = options.backend.clone();
+        let program = Context::new(cpu).with_backend(backend.as_deref(), |_| {
+            contain(|| compile(graph, options, cpu, options.precision, &Default::default()))
+        })?;
         let input_indices = inputs.iter().enumerate().map(|(index, port)| (port.name.clone(), index)).collect();
         Ok(Self {
             program,
@@ -56,6 +60,7 @@ impl Session {
             metadata,
             cpu,
             memory_limit: options.memory_limit,
+            backend,
         })
     }
 
@@ -77,6 +82,11 @@ impl Session {
     /// The instruction set and the number of threads that runs use.
     pub fn cpu(&self) -> Cpu {
         self.cpu
+    }
+
+    /// The accelerator that the session runs on, if any.
+    pub fn backend(&self) -> Option<&Arc<dyn Backend>> {
+        self.backend.as_ref()
     }
 
     /// The position of an input in [`Session::inputs`].
@@ -131,7 +141,7 @@ impl Session {
         options: &RunOptions,
     ) -> Result<Vec<Value>> {
         let values = self.execute(inputs, options, |state, inputs, context| {
-            state.run(&self.program, inputs, destinations, context)
+            state.run(&self.program, inputs, destinations, options.outputs_on, context)
         })?;
         for ((destination, value), port) in destinations.iter().zip(&values).zip(self.outputs.iter()) {
             if let Some(destination) = destination.as_ref().filter(|_| !matches!(value, Value::None)) {
@@ -150,7 +160,7 @@ impl Session {
     ) -> Result<Report> {
         self.execute(self.in_order(inputs)?, &RunOptions::default(), |state, inputs, context| {
             state.times = Some(vec![Duration::ZERO; self.program.steps.len()]);
-            state.run(&self.program, inputs, &mut [], context)?;
+            state.run(&self.program, inputs, &mut [], Device::Cpu, context)?;
             Ok(state.plan.report(&self.program, &state.times.take().unwrap_or_default()))
         })
     }
@@ -183,10 +193,10 @@ impl Session {
             plan.places[block] =
                 fact.sizes().map(|sizes| Operand { block, dtype: fact.dtype, layout: Layout::contiguous(&sizes) });
         }
-        contain(|| {
+        self.within(self.context(), |context| {
             if program.inputs.iter().all(|&input| plan.places[input].is_some()) {
                 plan.epoch += 1;
-                plan.add_segment(program, 0, &self.context())?;
+                plan.add_segment(program, 0, context)?;
             }
             plan.look_ahead(program)?;
             Ok(plan.report(program, &[]))
@@ -195,6 +205,10 @@ impl Session {
 
     fn context(&self) -> Context<'_> {
         Context { memory_limit: self.memory_limit, ..Context::new(self.cpu) }
+    }
+
+    fn within<T>(&self, context: Context, work: impl FnOnce(&Context) -> Result<T>) -> Result<T> {
+        context.with_backend(self.backend.as_deref(), |context| contain(|| work(context)))
     }
 
     fn in_order<'a>(
@@ -222,7 +236,7 @@ impl Session {
         let context = Context { interrupt: options.can_interrupt().then_some(&interrupt), ..self.context() };
         context.check_interrupt()?;
         let _awake = (self.cpu.threads > 1).then(threads::stay_awake);
-        contain(|| self.program.with_state(|state| run(state, inputs, &context)))
+        self.within(context, |context| self.program.with_state(|state| run(state, inputs, context)))
     }
 }
 

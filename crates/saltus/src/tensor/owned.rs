@@ -192,6 +192,15 @@ impl Tensor {
         self.storage.address();
     }
 
+    /// Fills `target` from position `first` of the storage on. A weight that is still in its file stays there,
+    /// so that it can be packed strip by strip without a whole unpacked copy.
+    pub(crate) fn read_run(&self, first: usize, target: &mut [u8]) -> Result<()> {
+        let (size, is_plain) = (self.dtype.size(), self.dtype != DType::String && self.device() == Device::Cpu);
+        assert!(is_plain && first * size + target.len() <= self.layout.span() * size, "the run is not in the tensor");
+        // SAFETY: just checked.
+        unsafe { self.storage.read_part(first * size, target) }
+    }
+
     /// The same storage under `layout`, which must come from this tensor's own through [`Layout`]'s methods.
     #[inline]
     pub(crate) fn relaid(&self, layout: Layout) -> Self {

@@ -47,6 +47,7 @@ pub unsafe trait ForeignMemory: Any + Send + Sync {
 }
 
 /// Bytes of a model that have not been copied into a tensor yet.
+#[derive(Clone)]
 pub(crate) enum Source {
     Memory(Bytes),
     File { file: Arc<(PathBuf, File)>, offset: u64, len: usize },
@@ -62,11 +63,18 @@ impl Source {
 
     pub fn read(&self) -> Result<Buffer<u8>> {
         let mut buffer = unfilled(self.len())?;
-        match self {
-            Self::Memory(bytes) => buffer.copy_from_slice(bytes),
-            Self::File { file, offset, .. } => read_at(&file.1, &mut buffer, *offset).map_err(Error::io(&file.0))?,
-        }
+        self.read_part(0, &mut buffer)?;
         Ok(buffer)
+    }
+
+    fn read_part(&self, start: usize, target: &mut [u8]) -> Result<()> {
+        match self {
+            Self::Memory(bytes) => target.copy_from_slice(&bytes[start..][..target.len()]),
+            Self::File { file, offset, .. } => {
+                read_at(&file.1, target, offset + start as u64).map_err(Error::io(&file.0))?
+            }
+        }
+        Ok(())
     }
 }
 
@@ -144,6 +152,25 @@ impl Storage {
             Memory::Unread(source, buffer) => buffer.get_or_init(|| read_once(source)).start(),
             Memory::Foreign(memory) => memory.address(),
         }
+    }
+
+    /// Copies out bytes from `start`, straight from the file if they are still only there.
+    ///
+    /// # Safety
+    /// The storage is plain data in main memory, and has those bytes.
+    pub unsafe fn read_part(&self, start: usize, target: &mut [u8]) -> Result<()> {
+        let unread = match &self.memory {
+            Memory::Unread(source, _) => source.lock().unwrap_or_else(PoisonError::into_inner).clone(),
+            _ => None,
+        };
+        match unread {
+            Some(source) => return source.read_part(start, target),
+            // SAFETY: the caller's promise.
+            None => {
+                target.copy_from_slice(unsafe { std::slice::from_raw_parts(self.address().add(start), target.len()) })
+            }
+        }
+        Ok(())
     }
 
     #[inline]

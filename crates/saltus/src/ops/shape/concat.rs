@@ -51,6 +51,10 @@ impl Op for Concat {
         Ok(vec![output.with_ints(parts.map(|parts| parts.concat()))])
     }
 
+    fn role(&self, _inputs: Facts) -> Role {
+        Role::Join
+    }
+
     fn halves(&self) -> Halves {
         Halves::Either
     }

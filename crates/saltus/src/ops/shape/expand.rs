@@ -30,6 +30,10 @@ impl Op for Expand {
         Ok(vec![output.with_ints(repeated.map(|(ints, len)| vec![ints[0].clone(); len]))])
     }
 
+    fn role(&self, _inputs: Facts) -> Role {
+        Role::View
+    }
+
     fn halves(&self) -> Halves {
         Halves::Either
     }

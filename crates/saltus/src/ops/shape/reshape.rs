@@ -132,6 +132,10 @@ impl Op for Reshape {
         Ok(vec![output.with_ints(data.symbolic().map(<[Dim]>::to_vec))])
     }
 
+    fn role(&self, _inputs: Facts) -> Role {
+        Role::View
+    }
+
     fn halves(&self) -> Halves {
         Halves::Either
     }

@@ -46,6 +46,10 @@ impl Op for ShapeOf {
         }])
     }
 
+    fn role(&self, _inputs: Facts) -> Role {
+        Role::Measure
+    }
+
     fn halves(&self) -> Halves {
         Halves::Either
     }
@@ -73,6 +77,10 @@ pub struct Sizes {
 impl Op for Sizes {
     fn name(&self) -> &str {
         "Sizes"
+    }
+
+    fn role(&self, _inputs: Facts) -> Role {
+        Role::Measure
     }
 
     fn infer(&self, inputs: Facts) -> Result<Vec<Fact>> {

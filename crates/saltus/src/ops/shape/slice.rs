@@ -132,6 +132,11 @@ impl Op for Slice {
         Ok(vec![Fact::new(data.dtype, sliced).with_ints(ints)])
     }
 
+    fn role(&self, inputs: Facts) -> Role {
+        let goes_forwards = |steps: &Fact| steps.i64s().is_some_and(|steps| steps.iter().all(|&step| step > 0));
+        if inputs.optional(4).is_none_or(goes_forwards) { Role::View } else { Role::Compute }
+    }
+
     fn halves(&self) -> Halves {
         Halves::Either
     }

@@ -59,6 +59,10 @@ impl Op for Split {
         Ok(self.sizes(&shape[axis], inputs.optional(1))?.into_iter().map(part).collect())
     }
 
+    fn role(&self, _inputs: Facts) -> Role {
+        Role::View
+    }
+
     fn halves(&self) -> Halves {
         Halves::Either
     }

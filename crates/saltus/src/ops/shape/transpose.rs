@@ -57,6 +57,10 @@ impl Op for Transpose {
         ])
     }
 
+    fn role(&self, _inputs: Facts) -> Role {
+        Role::View
+    }
+
     fn halves(&self) -> Halves {
         Halves::Either
     }

@@ -149,7 +149,7 @@ impl Session {
                 }
             }
             let signals = Signals::default();
-            let options = RunOptions { cancel, deadline, should_stop: Some(&|| signals.poll()) };
+            let options = RunOptions { cancel, deadline, should_stop: Some(&|| signals.poll()), ..Default::default() };
             let values = self.0.run_ordered(inputs, &mut [], &options);
             signals.finish()?;
             values.or_raise()

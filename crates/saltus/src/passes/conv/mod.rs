@@ -1,5 +1,49 @@
-//! conv
+//! Rewrites that move work into convolutions, or spare them some.
 
-use super::Rule;
+mod affine;
+mod epilogue;
+mod padding;
+mod siblings;
+#[cfg(test)]
+mod tests;
+mod upsampled;
 
-pub(super) const RULES: &[Rule] = &[];
+use saltus_kernels::conv::WindowAxis;
+
+use super::prelude::*;
+use crate::ops::conv::{Conv, Sliding};
+
+pub(super) const RULES: &[Rule] = &[
+    Rule::new("fold zero padding into a window", Stage::Fuse, padding::fold),
+    Rule::new("fold a scale or shift into the convolution before it", Stage::Fuse, affine::fold_backwards),
+    Rule::new("fold a scale or shift into the convolution after it", Stage::Fuse, affine::fold_forwards),
+    Rule::new("activate in a convolution", Stage::Fuse, epilogue::fuse_activation),
+    Rule::new("combine a residual in a convolution", Stage::Fuse, epilogue::fuse_residual),
+    Rule::new("mix channels before upsampling", Stage::Merge, upsampled::convolve_first),
+    Rule::new("merge sibling convolutions", Stage::Merge, siblings::merge),
+];
+
+/// The weights of a convolution's node, if they are `float32` and they and any bias are constant.
+fn constant_weights<'a>(graph: &'a Graph, node: &Node) -> Option<&'a Tensor> {
+    require(
+        node.input(2).is_none_or(|bias| graph.constant(bias).is_some()) && graph.fact(node.output()).rank().is_some(),
+    )?;
+    graph.constant(node.input(1)?).filter(|weights| weights.dtype() == DType::F32 && !weights.is_empty())
+}
+
+/// Whether no window reaches outside the input.
+fn is_unpadded(sliding: &Sliding, kernel: &[usize]) -> bool {
+    let is_explicit = matches!(sliding.padding, crate::ops::conv::Padding::Explicit(_));
+    sliding.axes(kernel).all(|axis| axis.pads == [0, 0] && (is_explicit || axis.kernel == 1))
+}
+
+/// Whether each output pixel mixes all channels of the input pixel in its place, and nothing else.
+fn is_pointwise(conv: &Conv, weights: &Tensor) -> bool {
+    let is_point = |axis: WindowAxis| WindowAxis { dilation: 1, ..axis } == WindowAxis::POINT;
+    conv.groups == 1 && conv.sliding.axes(&weights.shape()[2..]).all(is_point)
+}
+
+/// The inputs of a convolution's node, with a slot for each that it can have.
+fn slots(node: &Node) -> [Option<ValueId>; 4] {
+    [0, 1, 2, 3].map(|slot| node.input(slot))
+}

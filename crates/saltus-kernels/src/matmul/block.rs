@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::ptr::null;
 
 use super::epilogue::{Combine, Finish};
-use super::micro::{Depth, Lookahead, Run};
+use super::micro::{Depth, Lookahead, Run, Terms};
 use super::panels::{Panel, Panels};
-use super::tiles::{Tile, tiles};
+use super::tiles::{Tile, paired_tiles, tiles};
 use crate::math::Activation;
 
 /// The most of the depth that is summed in one pass, so that a panel and the next fit the level 2 cache.
@@ -57,7 +57,7 @@ impl<'a> Rows<'a> {
 
     /// The depth in passes of about equal size, none far above `limit`.
     #[inline]
-    fn passes(&self, limit: usize) -> impl Iterator<Item = Depth<'a>> {
+    fn passes(&self, limit: usize) -> impl Iterator<Item = Depth<'a>> + use<'a> {
         let (segments, len) = (self.segments, self.len);
         let (segments_each, len_each) = if segments.len() * len <= limit {
             (segments.len(), len)
@@ -78,6 +78,12 @@ impl<'a> Rows<'a> {
             Some(pass)
         })
     }
+}
+
+/// The words that each pass sums, for rows of `depth` adjacent words.
+#[inline]
+pub(super) fn passes(depth: usize) -> impl Iterator<Item = Range<usize>> {
+    Rows::strided(null(), 0, 0, depth).passes(MAX_PASS_DEPTH).map(|pass| pass.skipped..pass.skipped + pass.len)
 }
 
 /// Where a block goes, and its epilogue. Every pointer is to the block's first row and the matrix's first column.
@@ -109,6 +115,12 @@ impl Target {
         Self { residual: out, residual_stride: stride, ..Self::plain(out, stride) }
     }
 
+    /// Whether partial sums can wait in the output, which they cannot if it holds a residual that is needed last.
+    #[inline]
+    pub(super) fn can_hold_sums(&self) -> bool {
+        self.residual != self.out || self.adds_residual_first()
+    }
+
     /// The same target from a later row and column.
     #[inline]
     pub(crate) fn offset(mut self, row: usize, column: usize) -> Self {
@@ -131,22 +143,21 @@ impl Target {
 /// # Safety
 /// The rows of `a` are readable, and the target is valid for as many rows and for `columns`.
 pub(crate) unsafe fn multiply_block(a: &Rows, b: &Panels, columns: Range<usize>, target: &Target) {
-    // SAFETY: the caller's promise, and floats have no scales.
-    unsafe { multiply_scaled(a, null(), b, columns, target) }
+    // SAFETY: the caller's promise, and floats as they came need no terms.
+    unsafe { multiply_converted(a, Terms::NONE, b, columns, target) }
 }
 
-/// As [`multiply_block`], with a scale for each row of `a` if both operands are integers.
-pub(super) unsafe fn multiply_scaled(a: &Rows, scales: *const f32, b: &Panels, columns: Range<usize>, target: &Target) {
+/// As [`multiply_block`], for operands that may have been scaled, rounded or readied for pairing.
+pub(super) unsafe fn multiply_converted(a: &Rows, terms: Terms, b: &Panels, columns: Range<usize>, target: &Target) {
     let depth = a.segments.len() * a.len;
     assert!(!a.segments.is_empty() && depth <= b.depth() && columns.end <= b.cut.padded);
     if a.count == 0 {
         return;
     }
     let adds_residual_first = target.adds_residual_first();
-    // Partial sums wait in the output, so they cannot if it holds a residual that is needed last.
-    let one_pass = target.residual == target.out && !adds_residual_first;
+
     let (lanes, mut done) = (b.isa.lanes(), 0);
-    for pass in a.passes(if one_pass { usize::MAX } else { MAX_PASS_DEPTH }) {
+    for (index, pass) in a.passes(if target.can_hold_sums() { MAX_PASS_DEPTH } else { usize::MAX }).enumerate() {
         let steps = pass.segments.len() * pass.len;
         let is_last = done + steps == depth;
         let finish = if is_last { target.last_step() } else { Finish::Nothing };
@@ -165,11 +176,27 @@ pub(super) unsafe fn multiply_scaled(a: &Rows, scales: *const f32, b: &Panels, c
                 _ => (null(), (target.out.cast_const(), target.stride)),
             };
             let columns = next_column.min(columns.end) - column;
-            let tiles = tiles(b.isa, panel.format, (columns + lanes - 1) >> lanes.ilog2());
+            let tiles = if !b.terms.corrections.is_null() && column < b.cut.standard_end {
+                paired_tiles(panel.format)
+            } else {
+                tiles(b.isa, panel.format, (columns + lanes - 1) >> lanes.ilog2())
+            };
             let ahead = Lookahead { next: panel.start, step: 0 };
-            let scales = [scales, b.scales.wrapping_add(column)];
-            let mut run =
-                Run { a, rows: 0..0, depth: pass, panel, ahead, columns, target, bias, addend, finish, scales };
+            let (row_terms, column_terms) = (terms.offset(index, 0), b.terms.offset(index, column));
+            let mut run = Run {
+                a,
+                rows: 0..0,
+                depth: pass,
+                panel,
+                ahead,
+                columns,
+                target,
+                bias,
+                addend,
+                finish,
+                row_terms,
+                column_terms,
+            };
             // SAFETY: the caller's promise, and the depth and the columns lie in `b`.
             unsafe { run_tiles(&mut run, tiles, b.is_packed().then_some(next)) };
             column = next_column;

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::block::{MAX_PASS_DEPTH, Rows, Target, multiply_block};
+use super::converted::Converted;
 use super::cut::{Extent, Grid};
-use super::int16::Int16Rows;
 use super::panels::{Format, PanelCut, Panels};
 use super::{Epilogue, PackedMatrix, pack_into};
 use crate::threads::with_scratch;
@@ -16,7 +16,9 @@ const CACHED_LEFT: usize = 96 << 10;
 const MAX_ROWS_IN_PLACE: usize = 12;
 /// Reading the right operand from memory takes at least as long as multiplying this many rows by it.
 const MAX_ROWS_BOUND_BY_WEIGHTS: usize = 4;
-/// Narrower blocks share one conversion of their rows to `i16`. Wider ones each convert their own, in the cache.
+/// Fewer rows do not repay converting them for a quicker form of the right operand.
+const MIN_ROWS_CONVERTED: usize = 8;
+/// Narrower blocks share one conversion of their rows. Wider ones each convert their own, in the cache.
 const MIN_COLUMNS_PER_CONVERSION: usize = 768;
 
 /// `out[.., m, n] = epilogue(a[.., m, k] · b[k, n])`. The columns of `out` are adjacent; all else may be strided.
@@ -25,24 +27,25 @@ pub fn multiply_packed(cpu: Cpu, a: &View<f32>, b: &PackedMatrix, epilogue: &Epi
     assert_eq!(panels.isa.without_dot(), cpu.isa.without_dot(), "packed for another instruction set");
     let product = Product::new(a, [b.depth(), b.columns()], epilogue, &out, true);
     let Some((cpu, grid)) = product.cut(cpu) else { return };
-    // A few rows are bound by reading the weights, and 16-bit floats are as short as `i16`.
-    let bound_by_weights = product.rows <= MAX_ROWS_BOUND_BY_WEIGHTS && b.format() != Format::F32;
+    // A few rows are bound by reading the weights, so they gain only from a form that is shorter.
+    let min_rows = if b.has_int16() && b.format() == Format::F32 { 1 } else { MIN_ROWS_CONVERTED };
+    let quick = b.quick(&product.a, &product.target).filter(|_| product.rows >= min_rows);
     // SAFETY: `Product` checked the shapes, and the blocks are distinct, as are the rows that tasks convert.
     unsafe {
-        match b.int16_panels().filter(|_| product.a.step == 1 && !bound_by_weights) {
+        match quick {
             None => {
                 product.for_each(cpu, grid, |block| multiply_block(&block.a, &panels, block.columns, &block.target))
             }
-            Some(_) if b.columns() / grid.column_blocks >= MIN_COLUMNS_PER_CONVERSION.min(b.columns()) => {
-                product.for_each(cpu, grid, |block| b.multiply_block(&block.a, block.columns, &block.target));
+            Some(quick) if b.columns() / grid.column_blocks >= MIN_COLUMNS_PER_CONVERSION.min(b.columns()) => {
+                product.for_each(cpu, grid, |block| quick.multiply_block(&block.a, block.columns, &block.target));
             }
-            Some(rounded) => Int16Rows::with_room(product.batch_count() * product.rows, b.depth(), |converted| {
+            Some(quick) => Converted::with_room(&quick, product.batch_count() * product.rows, |converted| {
                 let rows = |block: &Block| converted.skip(block.batch * product.rows + block.first_row);
                 let converting = cpu.for_work(2 * a.len());
                 let whole_rows = Grid::new(converting.threads, Extent { panels: 1, ..grid.extent });
-                product.for_each(converting, whole_rows, |block| rows(&block).fill(panels.isa, &block.a));
+                product.for_each(converting, whole_rows, |block| rows(&block).fill(&block.a));
                 product.for_each(cpu, grid, |block| {
-                    rows(&block).multiply(&block.a, [&panels, &rounded], block.columns, &block.target);
+                    rows(&block).multiply(&block.a, block.columns, &block.target);
                 });
             }),
         }

@@ -5,75 +5,18 @@
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
+use std::ptr::null;
 
 use super::block::{Rows, Target};
 use super::epilogue::Finish;
+pub(crate) use super::operands::Operands;
+use super::operands::add_sums;
 use super::panels::Panel;
 use crate::simd::{F32, I32, MAX_LANES, Simd, prefetch_far};
 
 /// The most rows and columns in a tile.
 const MAX_HEIGHT: usize = 8;
 const MAX_WIDTH: usize = 5 * MAX_LANES;
-
-/// The arithmetic of one operand type. Vectors travel as bits, whatever they hold.
-pub(crate) trait Operands {
-    /// Whether the sums are integers, to be scaled by row and by column.
-    const INTEGER: bool = false;
-
-    /// Vector `index` of a panel's row.
-    ///
-    /// # Safety
-    /// The row holds that vector.
-    #[inline(always)]
-    unsafe fn read<S: Simd>(s: S, row: *const u8, index: usize) -> I32<S> {
-        // SAFETY: the caller's promise.
-        unsafe { s.read_bits(row.add(index * 4 * S::LANES)) }
-    }
-
-    /// `sum + a * b`.
-    #[inline(always)]
-    fn add_product<S: Simd>(sum: I32<S>, a: I32<S>, b: I32<S>) -> I32<S> {
-        a.bits_as_f32().mul_add(b.bits_as_f32(), sum.bits_as_f32()).to_bits()
-    }
-}
-
-/// Floats on both sides.
-pub(super) struct Floats;
-impl Operands for Floats {}
-
-/// Floats times [`super::Format::F16`].
-pub(super) struct F16Weights;
-impl Operands for F16Weights {
-    #[inline(always)]
-    unsafe fn read<S: Simd>(s: S, row: *const u8, index: usize) -> I32<S> {
-        // SAFETY: the caller's promise.
-        unsafe { s.read_f16(row.add(index * 2 * S::LANES).cast()) }.to_bits()
-    }
-}
-
-/// Floats times [`super::Format::Bf16`].
-pub(super) struct Bf16Weights;
-impl Operands for Bf16Weights {
-    #[inline(always)]
-    unsafe fn read<S: Simd>(s: S, row: *const u8, index: usize) -> I32<S> {
-        // SAFETY: the caller's promise.
-        let pair = unsafe { s.read_bits(row.add(index / 2 * 4 * S::LANES)) };
-        if index.is_multiple_of(2) { pair << 16 } else { pair & !0xffff }
-    }
-}
-
-/// Pairs of `i16` on both sides.
-#[cfg(target_arch = "x86_64")]
-pub(super) struct Int16Pairs;
-#[cfg(target_arch = "x86_64")]
-impl Operands for Int16Pairs {
-    const INTEGER: bool = true;
-
-    #[inline(always)]
-    fn add_product<S: Simd>(sum: I32<S>, a: I32<S>, b: I32<S>) -> I32<S> {
-        sum.dot_i16(a, b)
-    }
-}
 
 /// The part of the depth that one call sums: `len` words from each of `segments`, starting `skipped` words in.
 #[derive(Clone, Copy)]
@@ -110,9 +53,29 @@ pub(crate) unsafe fn sums<S: Simd, O: Operands, const R: usize, const V: usize>(
     }
     let mut sums = [[s.splat_i32(0); V]; R];
     let (mut b_row, step) = (panel.start, a.step);
-    for &segment in depth.segments {
-        let mut word = segment + depth.skipped * step;
-        for _ in 0..depth.len {
+    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_mut))]
+    let Depth { segments, mut skipped, mut len } = depth;
+    #[cfg(target_arch = "x86_64")]
+    if O::PAIRED && len >= 3 {
+        let mut starts = [a.start; super::paired_loop::HEIGHT];
+        for r in 0..R {
+            starts[r] = rows[r].wrapping_add(skipped);
+        }
+        // SAFETY: the caller's promise. Paired rows were converted, so each is one segment of adjacent words.
+        unsafe {
+            let paired = super::paired_loop::sum_triples::<O, R>(starts, b_row, len / 3, ahead);
+            for r in 0..R {
+                for v in 0..V {
+                    sums[r][v] = s.read_bits(&raw const paired[r][v]);
+                }
+            }
+        }
+        let done = len - len % 3;
+        (b_row, skipped, len) = (b_row.wrapping_add(done * panel.row_bytes), skipped + done, len - done);
+    }
+    for &segment in segments {
+        let mut word = segment + skipped * step;
+        for _ in 0..len {
             let mut b = [s.splat_i32(0); V];
             for v in 0..V {
                 // SAFETY: the caller's promise.
@@ -141,6 +104,28 @@ const fn lines_ahead(height: usize, width: usize) -> usize {
     if height <= 3 { width / 16 } else { width.div_ceil(16).div_ceil(2) - (width <= 8) as usize }
 }
 
+/// What turns the sums of converted operands into products, for each row or for each column.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Terms {
+    /// What a sum of 1 is worth. Null for floats as they came.
+    pub(super) scales: *const f32,
+    /// What cancels the surplus of paired sums, as floats or as integers. Null if they are not paired.
+    pub(super) corrections: *const f32,
+    /// The distance from the corrections for one pass over the depth to those for the next.
+    pub(super) pass_stride: usize,
+}
+
+impl Terms {
+    pub(super) const NONE: Self = Self { scales: null(), corrections: null(), pass_stride: 0 };
+
+    /// The terms for a later pass, from a later row or column on.
+    #[inline]
+    pub(super) fn offset(self, pass: usize, index: usize) -> Self {
+        let corrections = self.corrections.wrapping_add(pass * self.pass_stride + index);
+        Self { scales: self.scales.wrapping_add(index), corrections, ..self }
+    }
+}
+
 /// One call of a micro-kernel: some rows times one panel.
 pub(super) struct Run<'a> {
     pub(super) a: &'a Rows<'a>,
@@ -157,8 +142,9 @@ pub(super) struct Run<'a> {
     /// A matrix to add, and its stride, unless null.
     pub(super) addend: (*const f32, usize),
     pub(super) finish: Finish,
-    /// What one step of an integer sum is worth: a factor for each row, and one for each of the panel's columns.
-    pub(super) scales: [*const f32; 2],
+    pub(super) row_terms: Terms,
+    /// Starts at the panel's first column.
+    pub(super) column_terms: Terms,
 }
 
 /// Multiplies and stores a run, `R` rows at a time.
@@ -207,11 +193,17 @@ unsafe fn store<S: Simd, O: Operands, const R: usize, const V: usize>(
     }
     // SAFETY: the caller's promise; reads and writes are cut to the run's rows and columns.
     unsafe {
-        update!(|r, v| if O::INTEGER { sums[r][v].to_f32() } else { sums[r][v].bits_as_f32() });
-        if O::INTEGER {
-            let [row_scales, column_scales] = run.scales;
-            update!(|r, v| tile[r][v] * s.read(column_scales.add(v * S::LANES)));
-            update!(|r, v| tile[r][v] * (*row_scales.add(row + r.min(last)) * target.alpha));
+        let (row_terms, column_terms) = (run.row_terms.offset(0, row), run.column_terms);
+        update!(|r, v| {
+            let mut sum = sums[r][v];
+            if O::PAIRED {
+                sum = add_sums::<S, O>(sum, s.splat(*row_terms.corrections.add(r.min(last))).to_bits());
+                sum = add_sums::<S, O>(sum, s.read_bits(column_terms.corrections.add(v * S::LANES)));
+            }
+            if O::INTEGER { sum.to_f32() * s.read(column_terms.scales.add(v * S::LANES)) } else { sum.bits_as_f32() }
+        });
+        if O::INTEGER || O::PAIRED {
+            update!(|r, v| tile[r][v] * (*row_terms.scales.add(r.min(last)) * target.alpha));
         } else if target.alpha != 1.0 {
             update!(|r, v| tile[r][v] * target.alpha);
         }

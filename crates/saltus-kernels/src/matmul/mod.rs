@@ -11,13 +11,18 @@
 #![allow(rustdoc::private_intra_doc_links)]
 
 pub(crate) mod block;
+mod converted;
 pub(crate) mod cut;
 mod driver;
 mod epilogue;
 mod int16;
 pub(crate) mod micro;
+mod operands;
 mod pack;
 mod packed;
+#[cfg(target_arch = "x86_64")]
+mod paired_loop;
+mod pairing;
 pub(crate) mod panels;
 mod plain;
 #[cfg(test)]

@@ -6,8 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use half::f16;
 
 use super::block::{Rows, Target, multiply_block};
-use super::int16::{Int16Matrix, Int16Rows};
+use super::converted::Quick;
+use super::int16::Int16Matrix;
 use super::pack::{Piece, Source};
+use super::pairing::Pairing;
 use super::panels::{Format, PanelCut, Panels};
 use crate::simd::dispatch;
 use crate::threads::SharedPtr;
@@ -27,6 +29,8 @@ pub struct PackedMatrix {
     format: Format,
     data: Buffer<u8>,
     rounded: Option<Int16Matrix>,
+    /// Of the rounded matrix, if there is one.
+    pairing: Option<Pairing>,
 }
 
 impl PackedMatrix {
@@ -47,6 +51,17 @@ impl PackedMatrix {
             .filter(|&format| format == Format::F32 || narrow && parts.iter().all(|part| sample_fits(part, format)))
             .find_map(|format| Self::pack_as(cpu, &sources, format, depth, columns))
             .expect("every float fits f32")
+            .paired_if(cpu, cpu.isa.has_spare_adders())
+    }
+
+    /// Pairs the sums of products where `wanted`, which takes AVX-512 with VNNI, and where the matrix suits that.
+    pub(super) fn paired_if(mut self, cpu: Cpu, wanted: bool) -> Self {
+        self.pairing = match &self.rounded {
+            _ if !wanted => None,
+            Some(rounded) => Pairing::of_integers(cpu, &rounded.panels(self.isa, self.depth)),
+            None => Pairing::of_floats(cpu, &self.panels()),
+        };
+        self
     }
 
     /// Lets products run in `i16` wherever that is faster, at an error of about 1e-4 of a typical result.
@@ -56,7 +71,7 @@ impl PackedMatrix {
     pub fn with_int16(mut self, cpu: Cpu) -> Self {
         assert_eq!(cpu.isa, self.isa, "packed for another instruction set");
         self.rounded = Int16Matrix::new(cpu, &self.panels());
-        self
+        if self.has_int16() { self.paired_if(cpu, cpu.isa.has_spare_adders()) } else { self }
     }
 
     /// Whether products may run in `i16`.
@@ -68,7 +83,7 @@ impl PackedMatrix {
         let cut = PanelCut::new(cpu.isa, columns);
         // SAFETY: the tasks below write every byte, or the buffer is dropped unread.
         let data = unsafe { Buffer::try_unfilled(Panels::packed_bytes(cut, format, depth)) }.expect("out of memory");
-        let packed = Self { isa: cpu.isa, depth, columns, format, data, rounded: None };
+        let packed = Self { isa: cpu.isa, depth, columns, format, data, rounded: None, pairing: None };
         let (target, lossy) = (SharedPtr(packed.data.start()), AtomicBool::new(false));
         let row_tasks = depth.div_ceil(TASK_ROWS);
         cpu.for_work(depth * columns).for_each(cut.count().div_ceil(TASK_PANELS) * row_tasks, |task| {
@@ -115,29 +130,37 @@ impl PackedMatrix {
         });
     }
 
-    /// As [`multiply_block`] over the whole depth, in `i16` if the matrix has that form.
+    /// As [`multiply_block`] over the whole depth, in the quickest form that the matrix has.
     ///
-    /// Every call converts `a` anew, so a call should cover many columns.
+    /// Every call converts `a` anew, so a call should cover many columns. It ends where a panel or the matrix does.
     ///
     /// # Safety
     /// As for [`multiply_block`].
     pub(crate) unsafe fn multiply_block(&self, a: &Rows, columns: Range<usize>, target: &Target) {
         assert_eq!(a.segments.len() * a.len, self.depth);
-        let exact = self.panels();
-        // SAFETY: the caller's promise, and the room is this call's alone.
+        // SAFETY: the caller's promise.
         unsafe {
-            match self.int16_panels().filter(|_| a.step == 1) {
-                Some(rounded) => Int16Rows::with_room(a.count, self.depth, |converted| {
-                    converted.fill(self.isa, a);
-                    converted.multiply(a, [&exact, &rounded], columns, target);
-                }),
-                None => multiply_block(a, &exact, columns, target),
+            match self.quick(a, target) {
+                Some(quick) => quick.multiply_block(a, columns, target),
+                None => multiply_block(a, &self.panels(), columns, target),
             }
         }
     }
 
-    pub(super) fn int16_panels(&self) -> Option<Panels<'_>> {
-        self.rounded.as_ref().map(|rounded| rounded.panels(self.isa, self.depth))
+    /// Whether sums are paired, which makes large products about a quarter faster.
+    pub fn is_paired(&self) -> bool {
+        self.pairing.is_some()
+    }
+
+    /// The quicker form of the matrix, if it has one that suits such rows and such a target.
+    pub(super) fn quick(&self, a: &Rows, target: &Target) -> Option<Quick<'_>> {
+        let (exact, pairing) = (self.panels(), self.pairing.as_ref().filter(|_| target.can_hold_sums()));
+        let (panels, float_norm) = match &self.rounded {
+            _ if a.step != 1 => return None,
+            Some(rounded) => (rounded.panels(self.isa, self.depth), None),
+            None => (exact, Some(pairing?.norm)),
+        };
+        Some(Quick { exact, panels: pairing.map_or(panels, |pairing| panels.paired(&pairing.corrections)), float_norm })
     }
 
     pub(crate) fn panels(&self) -> Panels<'_> {

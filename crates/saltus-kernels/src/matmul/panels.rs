@@ -2,9 +2,9 @@
 
 use std::marker::PhantomData;
 use std::ops::Range;
-use std::ptr::null;
 
-use super::micro::{Bf16Weights, F16Weights, Floats, Operands};
+use super::micro::Terms;
+use super::operands::{Bf16Weights, F16Weights, Floats, Operands};
 use crate::Isa;
 use crate::simd::{F32, Simd};
 
@@ -24,7 +24,7 @@ pub enum Format {
 impl Format {
     /// The bytes that one column takes for one step of depth.
     #[inline]
-    pub(crate) fn bytes(self) -> usize {
+    pub(crate) const fn bytes(self) -> usize {
         match self {
             Self::F32 | Self::Int16 => 4,
             Self::F16 | Self::Bf16 => 2,
@@ -93,8 +93,8 @@ pub(crate) struct Panels<'a> {
     /// The bytes from one row to the next, if the matrix is not packed.
     row_bytes: Option<usize>,
     first_row: usize,
-    /// What one step of each column is worth, in [`Format::Int16`].
-    pub(super) scales: *const f32,
+    /// Paired sums have corrections only for the standard panels.
+    pub(super) terms: Terms,
     borrow: PhantomData<&'a [u8]>,
 }
 
@@ -110,7 +110,7 @@ pub(crate) struct Panel {
 }
 
 impl Panel {
-    /// Vector `index` of a row of floats.
+    /// Vector `index` of a row, widened.
     ///
     /// # Safety
     /// The vector lies in the panel.
@@ -155,13 +155,14 @@ impl<'a> Panels<'a> {
             depth,
             row_bytes: None,
             first_row: 0,
-            scales: null(),
+            terms: Terms::NONE,
             borrow: PhantomData,
         }
     }
 
     pub(super) fn int16(isa: Isa, words: &'a [u8], scales: &'a [f32], depth: usize) -> Self {
-        Self { scales: scales.as_ptr(), ..Self::formatted(isa, words, Format::Int16, depth, scales.len()) }
+        let terms = Terms { scales: scales.as_ptr(), ..Terms::NONE };
+        Self { terms, ..Self::formatted(isa, words, Format::Int16, depth, scales.len()) }
     }
 
     #[inline]
@@ -186,8 +187,16 @@ impl<'a> Panels<'a> {
             depth,
             row_bytes,
             first_row: 0,
-            scales: null(),
+            terms: Terms::NONE,
             borrow: PhantomData,
+        }
+    }
+
+    /// The same matrix, for paired sums.
+    pub(super) fn paired(self, corrections: &'a [f32]) -> Self {
+        Self {
+            terms: Terms { corrections: corrections.as_ptr(), pass_stride: self.cut.standard_end, ..self.terms },
+            ..self
         }
     }
 

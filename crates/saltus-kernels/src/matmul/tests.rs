@@ -186,27 +186,72 @@ fn plain_products_wrap_and_follow_strides() {
     }
 }
 
+/// Multiplies rows of every awkward kind by `weights`, packed and then passed through `prepare`.
+fn check_awkward_rows(weights: &View<f32>, tolerance: f64, prepare: impl Fn(Cpu, PackedMatrix) -> PackedMatrix) {
+    let (rows, depth, columns) = (19, weights.shape()[1], weights.shape()[2]);
+    let mut a = noise(rows * depth, 1);
+    a[depth + 9] = f32::NAN;
+    a[3 * depth + 1] = f32::INFINITY;
+    a[4 * depth..5 * depth].fill(0.0);
+    a[6 * depth..7 * depth].iter_mut().for_each(|value| *value *= 1e-25);
+    // A row that is parallel to a column has the largest sum there can be.
+    (0..depth).for_each(|k| a[5 * depth + k] = weights.get(&[0, k, 0]) / 16.0);
+    // An outlier that meets zero weights: the result rests wholly on the elements that it would starve.
+    if weights.clone().selected(1, 3).iter().all(|&weight| weight == 0.0) {
+        a[3] = 1e6;
+    }
+    let (bias, residual) = (noise(columns, 3), noise(rows * columns, 4));
+    let a = View::contiguous(&a, &[1, rows, depth]);
+    let residual = Some((Combine::AddAfter, View::contiguous(&residual, &[1, rows, columns])));
+    let epilogue = Epilogue { alpha: 0.5, bias: Some(&bias), activation: Activation::Relu, residual };
+    check(&a, weights, &epilogue, tolerance, |cpu, out| {
+        let packed = prepare(cpu, PackedMatrix::new(cpu, &weights.clone().selected(0, 0)));
+        multiply_packed(cpu, &a, &packed, &epilogue, out);
+    });
+}
+
 #[test]
 fn int16_products_are_close_and_leave_unscalable_rows_to_floats() {
-    for [rows, depth, columns] in [[23, 65, 150], [7, 1601, 100]] {
-        let (mut a, mut weights) = (noise(rows * depth, 1), noise(depth * columns, 2));
-        // An outlier that meets zero weights: the result rests wholly on the elements that it would starve.
+    for (depth, columns, paired) in [(65, 150, false), (1603, 128, true)] {
+        let mut weights = noise(depth * columns, 2);
         weights[3 * columns..4 * columns].fill(0.0);
-        a[3] = 1e6;
-        a[depth + 9] = f32::NAN;
-        a[3 * depth + 1] = f32::INFINITY;
-        a[4 * depth..5 * depth].fill(0.0);
-        // A row that is parallel to a column has the largest sum there can be.
-        (0..depth).for_each(|k| a[5 * depth + k] = weights[k * columns] / 4.0);
-        let (bias, residual) = (noise(columns, 3), noise(rows * columns, 4));
-        let (a, b) = (View::contiguous(&a, &[1, rows, depth]), View::contiguous(&weights, &[1, depth, columns]));
-        let residual = Some((Combine::AddAfter, View::contiguous(&residual, &[1, rows, columns])));
-        let epilogue = Epilogue { alpha: 0.5, bias: Some(&bias), activation: Activation::Relu, residual };
-        check(&a, &b, &epilogue, 1e-5 * depth as f64, |cpu, out| {
-            let packed = PackedMatrix::new(cpu, &b.clone().selected(0, 0)).with_int16(cpu);
+        check_awkward_rows(&View::contiguous(&weights, &[1, depth, columns]), 1e-5 * depth as f64, |cpu, packed| {
+            let packed = packed.with_int16(cpu).paired_if(cpu, paired && cpu.isa == Isa::Avx512Vnni);
             assert_eq!(packed.has_int16(), matches!(cpu.isa, Isa::Avx2 | Isa::Avx2Vnni | Isa::Avx512Vnni));
-            multiply_packed(cpu, &a, &packed, &epilogue, out);
+            assert_eq!(packed.is_paired(), paired && cpu.isa == Isa::Avx512Vnni);
+            packed
         });
+    }
+}
+
+#[test]
+fn paired_floats_are_as_close_as_plain_ones() {
+    let roundings: [fn(f32) -> f32; 3] = [|x| x, |x| f16::from_f32(x).to_f32(), |x| bf16::from_f32(x).to_f32()];
+    for ([depth, columns], round) in [[779, 128], [120, 150], [131, 128]].into_iter().zip(roundings) {
+        let weights: Vec<_> = noise(depth * columns, 2).into_iter().map(round).collect();
+        check_awkward_rows(&View::contiguous(&weights, &[1, depth, columns]), 2e-5, |cpu, packed| {
+            let packed = packed.paired_if(cpu, cpu.isa == Isa::Avx512Vnni);
+            assert_eq!(packed.is_paired(), cpu.isa == Isa::Avx512Vnni);
+            packed
+        });
+    }
+}
+
+#[test]
+fn weights_that_would_lose_accuracy_are_not_paired() {
+    let spoilers: [(&str, fn(usize, usize) -> f32); 5] = [
+        ("nothing", |_, _| 1.0),
+        ("a narrow band", |row, column| f32::from(row.abs_diff(column) < 3)),
+        ("a tiny row", |row, _| if row == 7 { 1e-4 } else { 1.0 }),
+        ("a tiny column", |_, column| if column == 70 { 1e-4 } else { 1.0 }),
+        ("a NaN", |row, column| if (row, column) == (5, 100) { f32::NAN } else { 1.0 }),
+    ];
+    let cpu = Cpu { isa: Isa::best(), threads: 1 };
+    for (name, factor) in spoilers {
+        let weights: Vec<_> =
+            noise(128 * 128, 1).iter().enumerate().map(|(i, w)| w * factor(i / 128, i % 128)).collect();
+        let packed = PackedMatrix::new(cpu, &View::contiguous(&weights, &[128, 128])).paired_if(cpu, true);
+        assert_eq!(packed.is_paired(), name == "nothing", "{name}");
     }
 }
 

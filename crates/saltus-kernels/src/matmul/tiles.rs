@@ -1,6 +1,7 @@
 //! The tile sizes of each instruction set.
 
-use super::micro::{self, Run, kernel};
+use super::micro::{Run, kernel};
+use super::operands;
 use super::panels::Format;
 use crate::{Isa, simd};
 
@@ -43,19 +44,19 @@ pub(super) fn tiles(isa: Isa, format: Format, vectors: usize) -> &'static [Tile]
     macro_rules! floats {
         ($tiles:ident, $simd:ty) => {
             match format {
-                Format::F16 => $tiles!(standard $simd, micro::F16Weights),
-                Format::Bf16 => $tiles!(standard $simd, micro::Bf16Weights),
-                _ => $tiles!(any $simd, micro::Floats),
+                Format::F16 => $tiles!(standard $simd, operands::F16Weights),
+                Format::Bf16 => $tiles!(standard $simd, operands::Bf16Weights),
+                _ => $tiles!(any $simd, operands::Floats),
             }
         };
     }
     let table: &[&[Tile]] = match (isa, format) {
         #[cfg(target_arch = "x86_64")]
-        (Isa::Avx512Vnni, Format::Int16) => tiles_for_32_registers!(any simd::Avx512<true>, micro::Int16Pairs),
+        (Isa::Avx512Vnni, Format::Int16) => tiles_for_32_registers!(any simd::Avx512<true>, operands::Int16Pairs),
         #[cfg(target_arch = "x86_64")]
-        (Isa::Avx2Vnni, Format::Int16) => tiles_for_16_registers!(any simd::Avx2<true>, micro::Int16Pairs),
+        (Isa::Avx2Vnni, Format::Int16) => tiles_for_16_registers!(any simd::Avx2<true>, operands::Int16Pairs),
         #[cfg(target_arch = "x86_64")]
-        (Isa::Avx2, Format::Int16) => tiles_for_16_registers!(any simd::Avx2<false>, micro::Int16Pairs),
+        (Isa::Avx2, Format::Int16) => tiles_for_16_registers!(any simd::Avx2<false>, operands::Int16Pairs),
         (_, Format::Int16) => unreachable!("{isa} gains nothing from i16, so no matrix is packed in it"),
         #[cfg(target_arch = "x86_64")]
         (Isa::Avx512 | Isa::Avx512Vnni, _) => floats!(tiles_for_32_registers, simd::Avx512<false>),
@@ -63,9 +64,29 @@ pub(super) fn tiles(isa: Isa, format: Format, vectors: usize) -> &'static [Tile]
         (Isa::Avx2 | Isa::Avx2Vnni, _) => floats!(tiles_for_16_registers, simd::Avx2<false>),
         #[cfg(target_arch = "aarch64")]
         (Isa::Neon | Isa::NeonDot, _) => floats!(tiles_for_32_registers, simd::Neon<false>),
-        (_, Format::F32) => tiles!(simd::Portable, micro::Floats; 1: [4], 2: [1, 4], 3: [3]),
-        (_, Format::F16) => tiles!(simd::Portable, micro::F16Weights; 1: [], 2: [1, 4]),
-        (_, Format::Bf16) => tiles!(simd::Portable, micro::Bf16Weights; 1: [], 2: [1, 4]),
+        (_, Format::F32) => tiles!(simd::Portable, operands::Floats; 1: [4], 2: [1, 4], 3: [3]),
+        (_, Format::F16) => tiles!(simd::Portable, operands::F16Weights; 1: [], 2: [1, 4]),
+        (_, Format::Bf16) => tiles!(simd::Portable, operands::Bf16Weights; 1: [], 2: [1, 4]),
     };
     table[vectors - 1]
+}
+
+/// The micro-kernels for paired sums over a standard panel, which need registers for two of its rows.
+#[inline]
+pub(super) fn paired_tiles(format: Format) -> &'static [Tile] {
+    #[cfg(target_arch = "x86_64")]
+    macro_rules! paired {
+        ($operands:ty) => {
+            tiles!(simd::Avx512<true>, operands::Paired<$operands>; 4: [4, 5])[0]
+        };
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    unreachable!("only AVX-512 pairs its sums, in {format:?} or any other format");
+    #[cfg(target_arch = "x86_64")]
+    match format {
+        Format::F32 => paired!(operands::Floats),
+        Format::F16 => paired!(operands::F16Weights),
+        Format::Bf16 => paired!(operands::Bf16Weights),
+        Format::Int16 => paired!(operands::Int16Pairs),
+    }
 }

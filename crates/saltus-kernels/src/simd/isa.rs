@@ -94,6 +94,21 @@ impl Isa {
         }
     }
 
+    /// Whether this processor runs two additions beside its two multiply-adds in every cycle, as AMD's Zen 5 does.
+    pub(crate) fn has_spare_adders(self) -> bool {
+        #[cfg(target_arch = "x86_64")]
+        static IS_ZEN_5: LazyLock<bool> = LazyLock::new(|| {
+            let (vendor, signature) = (std::arch::x86_64::__cpuid(0), std::arch::x86_64::__cpuid(1).eax);
+            let family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
+            vendor.ebx.to_le_bytes() == *b"Auth" && family >= 0x1a
+        });
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512Vnni => *IS_ZEN_5,
+            _ => false,
+        }
+    }
+
     fn probe(self) -> bool {
         #[cfg(target_arch = "x86_64")]
         macro_rules! has {

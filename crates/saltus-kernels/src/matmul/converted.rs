@@ -1,0 +1,294 @@
+//! Left operands that are scaled row by row before a product: rounded to `i16`, readied for pairing, or both.
+
+use std::ops::Range;
+
+use super::block::{Rows, Target, multiply_block, multiply_converted, passes};
+use super::int16::{self, Census, MIN_MAGNITUDE};
+use super::micro::Terms;
+use super::operands::{Floats, Int16Pairs, Operands, add_sums};
+use super::pairing::negate;
+use super::panels::Panels;
+use crate::simd::{F32, MAX_LANES, Simd, dispatch};
+use crate::threads::with_scratch;
+
+/// A right operand in a form that is quicker to multiply by, once the left one is converted to match.
+#[derive(Clone, Copy)]
+pub(super) struct Quick<'a> {
+    /// For rows that cannot be converted.
+    pub(super) exact: Panels<'a>,
+    pub(super) panels: Panels<'a>,
+    /// The norm that rows of floats are scaled to, or `None` if they are rounded to `i16`.
+    pub(super) float_norm: Option<f32>,
+}
+
+impl Quick<'_> {
+    /// Converts `a` and multiplies it.
+    ///
+    /// # Safety
+    /// As for [`Converted::multiply`].
+    pub(super) unsafe fn multiply_block(&self, a: &Rows, columns: Range<usize>, target: &Target) {
+        // SAFETY: the caller's promise, and the room is this call's alone.
+        Converted::with_room(self, a.count, |converted| unsafe {
+            converted.fill(a);
+            converted.multiply(a, columns, target);
+        });
+    }
+
+    fn is_paired(&self) -> bool {
+        !self.panels.terms.corrections.is_null()
+    }
+}
+
+/// Converted rows, in borrowed memory.
+#[derive(Clone, Copy)]
+pub(super) struct Converted<'a> {
+    b: &'a Quick<'a>,
+    words: *mut f32,
+    stride: usize,
+    /// A scale of NaN marks a row that is multiplied as it came.
+    terms: Terms,
+}
+
+// SAFETY: tasks write distinct rows, and read them only after all are written.
+unsafe impl Sync for Converted<'_> {}
+
+/// Runs `body` on each vector of a row of `a`, with its place in the row. Zeros pad the last of each segment.
+macro_rules! for_each_vector {
+    ($s:ident, $a:ident, $row:expr, |$at:pat_param, $value:ident| $body:expr) => {
+        let (start, whole) = ($a.row($row), $a.len - $a.len % S::LANES);
+        for (index, &segment) in $a.segments.iter().enumerate() {
+            let (source, mut k) = (start.add(segment), 0);
+            while k < whole {
+                let ($at, $value) = (index * $a.len + k, $s.read(source.add(k)));
+                $body;
+                k += S::LANES;
+            }
+            if k < $a.len {
+                let ($at, $value) = (index * $a.len + k, $s.read_partial(source.add(k), $a.len - k));
+                $body;
+            }
+        }
+    };
+}
+
+/// Lane `i` of the result combines the lanes of `rows[i]`, in the same order for every `i`.
+macro_rules! fold_rows {
+    ($rows:ident, |$a:ident, $b:ident| $combined:expr) => {{
+        for level in (0..S::LANES.ilog2()).rev() {
+            for index in 0..1 << level {
+                let [even, odd] = $rows[2 * index].bits_as_f32().unzip($rows[2 * index + 1].bits_as_f32());
+                let ($a, $b) = (even.to_bits(), odd.to_bits());
+                $rows[index] = $combined;
+            }
+        }
+        $rows[0]
+    }};
+}
+
+impl Converted<'_> {
+    /// Lends room for `count` rows to multiply by `b`.
+    #[inline]
+    pub(super) fn with_room(b: &Quick, count: usize, work: impl FnOnce(Converted)) {
+        // A spare vector takes the spill of the last store, and an odd number of cache lines spreads rows over sets.
+        let stride = ((b.panels.depth() + MAX_LANES).div_ceil(16) | 1) * 16;
+        with_scratch(count * (stride + 1 + passes(b.panels.depth()).count()), |room: &mut [f32]| {
+            let words = room.as_mut_ptr();
+            let scales = words.wrapping_add(count * stride);
+            let terms = Terms { scales, corrections: scales.wrapping_add(count), pass_stride: count };
+            work(Converted { b, words, stride, terms });
+        });
+    }
+
+    /// The same rows from `row` on.
+    pub(super) fn skip(self, row: usize) -> Self {
+        Self { words: self.words.wrapping_add(row * self.stride), terms: self.terms.offset(0, row), ..self }
+    }
+
+    /// Converts the rows of `a`, whose step is 1.
+    ///
+    /// # Safety
+    /// The rows are readable and as deep as the right operand, and nothing else uses their room.
+    pub(super) unsafe fn fill(self, a: &Rows) {
+        // SAFETY: the caller's promise.
+        dispatch!(self.b.exact.isa, |s| unsafe { self.fill_groups(s, *a) });
+    }
+
+    /// Takes a vector's worth of rows at a time, so that one row is one lane when scales and corrections are found.
+    #[inline(always)]
+    unsafe fn fill_groups<S: Simd>(self, s: S, a: Rows) {
+        for first in (0..a.count).step_by(S::LANES) {
+            let rows = first..a.count.min(first + S::LANES);
+            // SAFETY: the caller's promise.
+            unsafe {
+                if let Some(norm) = self.b.float_norm {
+                    self.scale(s, &a, rows.clone(), norm);
+                    self.correct::<S, Floats>(s, rows);
+                } else {
+                    self.round(s, &a, rows.clone());
+                    if self.b.is_paired() {
+                        self.correct::<S, Int16Pairs>(s, rows);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Copies rows, each times the power of two that brings its norm nearest to `norm`.
+    #[inline(always)]
+    unsafe fn scale<S: Simd>(self, s: S, a: &Rows, rows: Range<usize>, norm: f32) {
+        // SAFETY: the caller's promise. A store may spill into the next segment, which is written later, or the spare.
+        unsafe {
+            let Sizes { largest, squares, .. } = Sizes::new(s, a, rows.clone());
+            let nearest = (s.splat(norm * std::f32::consts::SQRT_2) / squares.sqrt()).to_bits() & 0x7f80_0000;
+            let scalable = squares.lt(f32::INFINITY) & largest.ge(MIN_MAGNITUDE);
+            let factors = scalable.select(nearest.bits_as_f32(), 0.0);
+            let otherwise = (squares.eq(0.0) & largest.eq(0.0)).select(0.0, f32::NAN);
+            self.set_scales(scalable.select(s.splat(1.0) / factors, otherwise), &rows);
+            for (lane, row) in rows.enumerate() {
+                let (factor, target) = (factors.lanes()[lane], self.words.add(row * self.stride));
+                for_each_vector!(s, a, row, |at, value| (value * factor).write(target.add(at)));
+            }
+        }
+    }
+
+    /// Rounds rows to `i16`.
+    #[inline(always)]
+    unsafe fn round<S: Simd>(self, s: S, a: &Rows, rows: Range<usize>) {
+        let depth = a.segments.len() * a.len;
+        // SAFETY: as in `scale`.
+        unsafe {
+            let Sizes { largest, magnitudes, squares } = Sizes::new(s, a, rows.clone());
+            let (factors, scales) = int16::factor_and_scale(largest, squares, depth);
+            self.set_scales(scales, &rows);
+            // Only rows with their energy in under a tenth of their elements need a closer look.
+            let peaked = (magnitudes * magnitudes).lt(squares * (0.1 * depth as f32)).bits();
+            for (lane, row) in rows.enumerate() {
+                let (factor, target) = (factors.lanes()[lane], self.words.add(row * self.stride).cast::<u16>());
+                if peaked >> lane & 1 == 0 {
+                    for_each_vector!(s, a, row, |at, value| (value * factor)
+                        .round_to_i32()
+                        .write_low_16(target.add(at)));
+                    continue;
+                }
+                let mut census = Census::new(s);
+                for_each_vector!(s, a, row, |at, value| {
+                    census.add(value * factor);
+                    (value * factor).round_to_i32().write_low_16(target.add(at));
+                });
+                if census.pooled(s).is_starved().any() {
+                    self.set_scales(s.splat(f32::NAN), &(row..row + 1));
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn set_scales<S: Simd>(self, scales: F32<S>, rows: &Range<usize>) {
+        // SAFETY: the caller's promise.
+        unsafe { scales.write_partial(self.terms.scales.cast_mut().add(rows.start), rows.len()) }
+    }
+
+    /// Sums the product of the first two words of every three, for each pass over converted rows.
+    #[inline(always)]
+    unsafe fn correct<S: Simd, O: Operands>(self, s: S, rows: Range<usize>) {
+        // Every lane multiplies a word by the next; those that start a triple are picked at the end.
+        let span = S::LANES / 3 * 3;
+        let starts_triple =
+            s.load(&[1., 0., 0., 1., 0., 0., 1., 0., 0., 1., 0., 0., 1., 0., 0., 0.]).gt(0.0) & s.first(span);
+        for (index, pass) in passes(self.b.panels.depth()).enumerate() {
+            let (mut surplus, end) = ([s.splat_i32(0); MAX_LANES], pass.end - pass.len() % 3);
+            // SAFETY: the caller's promise, and reads are cut to the pass.
+            unsafe {
+                for word in (pass.start..end).step_by(span) {
+                    for (lane, surplus) in surplus.iter_mut().enumerate().take(S::LANES) {
+                        let source = self.words.add((rows.start + lane).min(rows.end - 1) * self.stride + word);
+                        let (first, second) =
+                            (s.read_partial(source, end - word), s.read_partial(source.add(1), end - word - 1));
+                        *surplus = O::add_product(*surplus, first.to_bits(), second.to_bits());
+                    }
+                }
+                for surplus in &mut surplus {
+                    *surplus = starts_triple.select(surplus.bits_as_f32(), 0.0).to_bits();
+                }
+                let corrections = negate::<S, O>(s, fold_rows!(surplus, |a, b| add_sums::<S, O>(a, b)));
+                corrections
+                    .bits_as_f32()
+                    .write_partial(self.terms.offset(index, rows.start).corrections.cast_mut(), rows.len());
+            }
+        }
+    }
+
+    /// Multiplies these rows, converted from `a`, as [`multiply_block`] would multiply `a` by the exact matrix.
+    ///
+    /// # Safety
+    /// As for [`multiply_block`], and the target can hold sums if they are paired.
+    pub(super) unsafe fn multiply(self, a: &Rows, mut columns: Range<usize>, target: &Target) {
+        let Quick { exact, panels, float_norm } = self.b;
+        if float_norm.is_some() && columns.end > exact.cut.standard_end {
+            // SAFETY: the caller's promise.
+            unsafe { multiply_block(a, exact, exact.cut.standard_end..columns.end, target) };
+            columns.end = exact.cut.standard_end;
+        }
+        let words = Rows::strided(self.words, a.count, self.stride, panels.depth());
+        // SAFETY: the scales were written with the rows.
+        let scales = unsafe { std::slice::from_raw_parts(self.terms.scales, a.count) };
+        if !scales.iter().fold(false, |any, scale| any | scale.is_nan()) {
+            // SAFETY: the caller's promise.
+            return unsafe { multiply_converted(&words, self.terms, panels, columns, target) };
+        }
+        // Rows that stay as they came are multiplied together, and first, as the output may hold their residual.
+        let unscaled: Vec<_> = (0..a.count).filter(|&row| scales[row].is_nan()).collect();
+        let offsets: Vec<_> = unscaled.iter().map(|&row| a.offset(row)).collect();
+        let (first, width) = (columns.start, columns.len());
+        // SAFETY: the caller's promise, and the scratch holds `columns` of each such row.
+        with_scratch(unscaled.len() * width, |apart: &mut [f32]| unsafe {
+            let apart = apart.as_mut_ptr();
+            let mut aside = Target { out: apart.wrapping_sub(first), stride: width, ..*target };
+            if !target.residual.is_null() {
+                for (index, &row) in unscaled.iter().enumerate() {
+                    apart.add(index * width).copy_from(target.offset(row, first).residual, width);
+                }
+                (aside.residual, aside.residual_stride) = (aside.out, width);
+            }
+            multiply_block(&Rows::indirect(a.start, &offsets, a.segments, a.len), exact, columns.clone(), &aside);
+            if unscaled.len() < a.count {
+                multiply_converted(&words, self.terms, panels, columns, target);
+            }
+            for (index, &row) in unscaled.iter().enumerate() {
+                target.offset(row, first).out.copy_from(apart.add(index * width), width);
+            }
+        });
+    }
+}
+
+/// Three norms of some rows, a row to a lane.
+struct Sizes<S: Simd> {
+    largest: F32<S>,
+    magnitudes: F32<S>,
+    squares: F32<S>,
+}
+
+impl<S: Simd> Sizes<S> {
+    #[inline(always)]
+    unsafe fn new(s: S, a: &Rows, rows: Range<usize>) -> Self {
+        let [mut largest, mut magnitudes, mut squares] = [[s.splat_i32(0); MAX_LANES]; 3];
+        for (lane, row) in rows.enumerate() {
+            let [mut most, mut magnitude, mut square, mut other_square] = [s.zero(); 4];
+            // SAFETY: the caller's promise.
+            unsafe {
+                for_each_vector!(s, a, row, |_, value| {
+                    (most, magnitude) = (most.max(value.abs()), magnitude + value.abs());
+                    (square, other_square) = (other_square, value.mul_add(value, square));
+                });
+            }
+            (largest[lane], magnitudes[lane]) = (most.to_bits(), magnitude.to_bits());
+            squares[lane] = (square + other_square).to_bits();
+        }
+        Self {
+            // Floats without a sign are ordered as their bits are.
+            largest: fold_rows!(largest, |a, b| a.max(b)).bits_as_f32(),
+            magnitudes: fold_rows!(magnitudes, |a, b| add_sums::<S, Floats>(a, b)).bits_as_f32(),
+            squares: fold_rows!(squares, |a, b| add_sums::<S, Floats>(a, b)).bits_as_f32(),
+        }
+    }
+}

@@ -6,9 +6,9 @@ use super::block::{MAX_PASS_DEPTH, Rows, Target, multiply_block};
 use super::converted::Converted;
 use super::cut::{Extent, Grid};
 use super::panels::{Format, PanelCut, Panels};
-use super::{Epilogue, PackedMatrix, pack_into};
+use super::{Epilogue, Output, PackedMatrix, pack_into};
 use crate::threads::with_scratch;
-use crate::{Cpu, Dims, Layout, View, ViewMut};
+use crate::{Cpu, Dims, Layout, View};
 
 /// The elements of the left operand that a block keeps in the level 2 cache.
 const CACHED_LEFT: usize = 96 << 10;
@@ -22,7 +22,11 @@ const MIN_ROWS_CONVERTED: usize = 8;
 const MIN_COLUMNS_PER_CONVERSION: usize = 768;
 
 /// `out[.., m, n] = epilogue(a[.., m, k] · b[k, n])`. The columns of `out` are adjacent; all else may be strided.
-pub fn multiply_packed(cpu: Cpu, a: &View<f32>, b: &PackedMatrix, epilogue: &Epilogue, out: ViewMut<f32>) {
+pub fn multiply_packed<'o>(cpu: Cpu, a: &View<f32>, b: &PackedMatrix, epilogue: &Epilogue, out: impl Into<Output<'o>>) {
+    by_packed(cpu, a, b, epilogue, out.into());
+}
+
+fn by_packed(cpu: Cpu, a: &View<f32>, b: &PackedMatrix, epilogue: &Epilogue, out: Output) {
     let panels = b.panels();
     assert_eq!(panels.isa.without_dot(), cpu.isa.without_dot(), "packed for another instruction set");
     let product = Product::new(a, [b.depth(), b.columns()], epilogue, &out, true);
@@ -54,7 +58,11 @@ pub fn multiply_packed(cpu: Cpu, a: &View<f32>, b: &PackedMatrix, epilogue: &Epi
 
 /// `out[.., m, n] = epilogue(a[.., m, k] · b[.., k, n])`, where all have the same leading axes.
 /// The columns of `out` are adjacent; all else may be strided or broadcast.
-pub fn multiply(cpu: Cpu, a: &View<f32>, b: &View<f32>, epilogue: &Epilogue, out: ViewMut<f32>) {
+pub fn multiply<'o>(cpu: Cpu, a: &View<f32>, b: &View<f32>, epilogue: &Epilogue, out: impl Into<Output<'o>>) {
+    by_strided(cpu, a, b, epilogue, out.into());
+}
+
+fn by_strided(cpu: Cpu, a: &View<f32>, b: &View<f32>, epilogue: &Epilogue, out: Output) {
     let (batch_shape, &[depth, columns]) = b.shape().split_last_chunk().expect("a matrix has two axes");
     assert!(a.rank() == b.rank() && a.shape().starts_with(batch_shape), "the batches differ");
     let (batches, [row_stride, column_stride]) = split_batches(b);
@@ -129,7 +137,7 @@ impl<'a> Product<'a> {
         a: &'a View<f32>,
         [depth, columns]: [usize; 2],
         epilogue: &'a Epilogue,
-        out: &'a ViewMut<f32>,
+        &Output { view: ref out, holds_residual }: &'a Output,
         shared: bool,
     ) -> Self {
         let last = a.rank() - 1;
@@ -156,9 +164,14 @@ impl<'a> Product<'a> {
             strides: &layout.strides()[..batch_axes],
             row_stride: layout.strides()[row_axis],
         });
+        let mut target = epilogue.target(out.as_mut_ptr(), batches[1].row_stride, batches[2].row_stride);
+        if let Some(combine) = holds_residual {
+            assert!(epilogue.residual.is_none(), "there is one residual");
+            (target.residual, target.combine) = (target.out, combine);
+        }
         Self {
             a: Rows { step: a.strides()[last], ..Rows::strided(a.as_ptr(), rows, batches[0].row_stride, depth) },
-            target: epilogue.target(out.as_mut_ptr(), batches[1].row_stride, batches[2].row_stride),
+            target,
             batches,
             rows,
             max_rows: CACHED_LEFT / depth.clamp(MAX_PASS_DEPTH / 2, MAX_PASS_DEPTH) * 2,

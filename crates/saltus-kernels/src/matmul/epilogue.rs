@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::ptr::null;
 
 use super::block::Target;
-use crate::View;
 use crate::math::{Activation, with_activation};
 use crate::simd::Simd;
+use crate::{View, ViewMut};
 
 /// How a residual `r` joins a product `x` that has its bias.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -36,6 +36,21 @@ impl Default for Epilogue<'_> {
     /// Leaves the product as it is.
     fn default() -> Self {
         Self { alpha: 1.0, bias: None, activation: Activation::Identity, residual: None }
+    }
+}
+
+/// Where a product goes. A [`ViewMut`] converts into one.
+#[derive(Debug)]
+pub struct Output<'a> {
+    /// The elements, whose columns are adjacent.
+    pub view: ViewMut<'a, f32>,
+    /// If the elements already hold the residual, how it joins the product. The epilogue then has none.
+    pub holds_residual: Option<Combine>,
+}
+
+impl<'a> From<ViewMut<'a, f32>> for Output<'a> {
+    fn from(view: ViewMut<'a, f32>) -> Self {
+        Self { view, holds_residual: None }
     }
 }
 

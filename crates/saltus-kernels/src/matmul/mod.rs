@@ -30,7 +30,7 @@ mod tests;
 mod tiles;
 
 pub use driver::{multiply, multiply_packed};
-pub use epilogue::{Combine, Epilogue};
+pub use epilogue::{Combine, Epilogue, Output};
 pub(crate) use pack::pack_into;
 pub use packed::PackedMatrix;
 pub use panels::Format;

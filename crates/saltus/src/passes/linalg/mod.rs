@@ -1,5 +1,19 @@
-//! linalg
+//! What moves into matrix products, and how their weights are kept.
 
-use super::Rule;
+mod epilogue;
+mod operands;
+mod siblings;
+#[cfg(test)]
+mod tests;
 
-pub(super) const RULES: &[Rule] = &[];
+use super::prelude::*;
+
+pub(super) const RULES: &[Rule] = &[
+    Rule::new("multiply without flattening", Stage::Recognise, operands::drop_flattening),
+    Rule::new("drop batch axes of weights", Stage::Fuse, operands::drop_weight_batches),
+    Rule::new("fuse a scale into a product", Stage::Fuse, epilogue::fuse_scale),
+    Rule::new("fuse a bias into a product", Stage::Fuse, epilogue::fuse_bias),
+    Rule::new("fuse an activation into a product", Stage::Fuse, epilogue::fuse_activation),
+    Rule::new("fuse a residual into a product", Stage::Fuse, epilogue::fuse_residual),
+    Rule::new("merge sibling products", Stage::Merge, siblings::merge),
+];

@@ -5,6 +5,8 @@ mod canonical;
 mod chain;
 mod gates;
 mod norm;
+#[cfg(test)]
+mod tests;
 
 use super::prelude::*;
 

@@ -45,32 +45,32 @@ unsafe fn copy_tiles(cpu: Cpu, layouts: [&Layout; 2], starts: [*mut u8; 2], widt
         return;
     }
     if len <= TILE && layouts.iter().all(|layout| layout.is_contiguous()) {
-        let [target, source] = starts.map(|start| Plane::packed(start, len));
         // SAFETY: each operand is one row.
-        return unsafe { copy_tile(cpu.isa, source, target, 1, len) };
+        return unsafe { copy_tile(cpu.isa, Plane::packed(starts[1], len), Plane::packed(starts[0], len), 1, len) };
     }
-    let mut walk = Walk::new(&layouts, 0..layouts[0].rank());
+    let mut walk = Walk::new(&layouts, |_| true);
     let transposed = walk.choose_rows();
-    let (columns, rows) = (walk.size(0), walk.size(1));
+    let (columns, rows) = (walk.inner[0].size, walk.inner[1].size);
     let (area, widest) = match transposed {
         true => (TRANSPOSED_SIDE.pow(2), TRANSPOSED_SIDE.pow(2) / rows.min(TRANSPOSED_SIDE)),
         false => (TILE, TILE),
     };
     let tile_columns = columns.min(widest.next_multiple_of(16));
     let tile_rows = if transposed { (area / tile_columns).next_multiple_of(16) } else { area / tile_columns };
-    let strides = [0, 1].map(|operand| (walk.stride(1, operand), walk.stride(0, operand)));
-    let starts = starts.map(SharedPtr);
-    walk.tile(&[tile_columns, tile_rows]);
-    walk.split(cpu.for_work(len * width.max(2) / 4), &|mut cursor| {
+    let (axes, starts) = (walk.inner, [SharedPtr(starts[0]), SharedPtr(starts[1])]);
+    walk.tile([tile_columns, tile_rows]);
+    walk.split(cpu.for_work(len * width.max(2) / 4), &|cursor| {
         while let Some((index, offsets)) = cursor.advance() {
-            let [target, source] = [0, 1].map(|operand| Plane {
+            let plane = |operand: usize| Plane {
                 start: starts[operand].get().wrapping_add(offsets[operand] * width),
-                row_stride: strides[operand].0,
-                column_stride: strides[operand].1,
-            });
+                row_stride: axes[1].strides[operand],
+                column_stride: axes[0].strides[operand],
+            };
             let height = tile_rows.min(rows - index[1] * tile_rows);
             // SAFETY: the tiles cover each element once.
-            unsafe { copy_tile(cpu.isa, source, target, height, tile_columns.min(columns - index[0] * tile_columns)) };
+            unsafe {
+                copy_tile(cpu.isa, plane(1), plane(0), height, tile_columns.min(columns - index[0] * tile_columns))
+            };
         }
     });
 }

@@ -147,6 +147,7 @@ unsafe fn transpose<const WIDTH: usize>(isa: Isa, source: Plane, target: Plane, 
     // SAFETY: the caller's promise, and each arm has the sizes and strides that its function asks for.
     unsafe {
         match (WIDTH, packed_columns, packed_rows) {
+            _ if rows * columns < 32 => copy_each::<WIDTH>(source, target, rows, columns),
             (4, 2, _) => dispatch!(isa, |_| interleave::<u32, 2>(source, target, rows)),
             (4, 3, _) => dispatch!(isa, |_| interleave::<u32, 3>(source, target, rows)),
             (4, 4, _) => dispatch!(isa, |_| interleave::<u32, 4>(source, target, rows)),
@@ -155,7 +156,7 @@ unsafe fn transpose<const WIDTH: usize>(isa: Isa, source: Plane, target: Plane, 
             (4, _, 3) => dispatch!(isa, |_| separate::<u32, 3>(source, target, columns)),
             (4, _, 4) => dispatch!(isa, |_| separate::<u32, 4>(source, target, columns)),
             (1, _, 3) => dispatch!(isa, |_| separate::<u8, 3>(source, target, columns)),
-            (4, ..) if rows.min(columns) >= 3 && rows * columns >= 32 => {
+            (4, ..) if rows.min(columns) >= 3 => {
                 dispatch!(isa, |s| transpose_words(s, source, target, rows, columns));
             }
             (1, ..) => transpose_narrow::<1, 8>(source, target, rows, columns),
@@ -168,21 +169,23 @@ unsafe fn transpose<const WIDTH: usize>(isa: Isa, source: Plane, target: Plane, 
 /// A transposition into `N` packed columns: planes into pixels.
 #[inline(always)]
 unsafe fn interleave<T: Copy, const N: usize>(source: Plane, target: Plane, rows: usize) {
-    let planes: [*mut T; N] = std::array::from_fn(|column| source.at(0, column));
     for row in 0..rows {
-        // SAFETY: the row is in the tile.
-        unsafe { target.start.cast::<[T; N]>().add(row).write(planes.map(|plane| plane.add(row).read())) };
+        for column in 0..N {
+            let from = source.start.cast::<T>().wrapping_add(column * source.column_stride + row);
+            // SAFETY: the element is in the tile.
+            unsafe { target.start.cast::<T>().add(row * N + column).write(from.read()) };
+        }
     }
 }
 
 /// A transposition out of `N` packed rows: pixels into planes.
 #[inline(always)]
 unsafe fn separate<T: Copy, const N: usize>(source: Plane, target: Plane, columns: usize) {
-    let planes: [*mut T; N] = std::array::from_fn(|row| target.at(row, 0));
     for column in 0..columns {
-        for (row, plane) in planes.into_iter().enumerate() {
+        for row in 0..N {
+            let to = target.start.cast::<T>().wrapping_add(row * target.row_stride + column);
             // SAFETY: the element is in the tile.
-            unsafe { plane.add(column).write(source.start.cast::<T>().add(column * N + row).read()) };
+            unsafe { to.write(source.start.cast::<T>().add(column * N + row).read()) };
         }
     }
 }
@@ -247,7 +250,7 @@ unsafe fn transpose_narrow<const WIDTH: usize, const N: usize>(
                         }
                     }
                 }
-                for (line, bits) in square.into_iter().enumerate() {
+                for (line, bits) in square.iter().enumerate() {
                     from(target, row + line, column).start.cast::<[u8; 8]>().write(bits.to_le_bytes());
                 }
             }

@@ -129,8 +129,9 @@ pub fn compare<T: Number>(cpu: Cpu, comparison: Comparison, a: Input<T>, b: Inpu
 pub fn select<T: Pod>(cpu: Cpu, condition: Input<u8>, a: Input<T>, b: Input<T>, y: ViewMut<T>) {
     #[inline(always)]
     fn tile<T: Pod>(condition: &[u8], a: &[T], b: &[T], y: &mut [T]) {
-        for (((y, &condition), &a), &b) in y.iter_mut().zip(condition).zip(a).zip(b) {
-            *y = std::hint::select_unpredictable(condition != 0, a, b);
+        let (condition, a, b) = (&condition[..y.len()], &a[..y.len()], &b[..y.len()]);
+        for at in 0..y.len() {
+            y[at] = std::hint::select_unpredictable(condition[at] != 0, a[at], b[at]);
         }
     }
     map3(cpu, 1, (condition, a, b), y, |condition, a, b, y| dispatch!(cpu.isa, |_| tile(condition, a, b, y)));

@@ -6,11 +6,14 @@
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 use bytemuck::Pod;
-use smallvec::SmallVec;
 
 use super::tiles::{Operand, for_elements, for_rows};
+use crate::copy::walk::MAX_OPERANDS;
 use crate::simd::{F32, Simd};
 use crate::{Cpu, View, ViewMut};
+
+/// The most inputs that one pass takes.
+pub const MAX_INPUTS: usize = MAX_OPERANDS - 1;
 
 /// An operand to read.
 #[derive(Clone, Debug)]
@@ -82,13 +85,13 @@ pub fn map3<A: Pod, T: Pod>(
     // SAFETY: the views vouch for the operands, and the engine for each tile.
     unsafe {
         for_elements(cpu, cost, &[y, a.operand(y), b.operand(y), c.operand(y)], &|tiles, _, len| {
-            let [b, c] = [2, 3].map(|operand| from_raw_parts(tiles[operand].cast(), len));
+            let (b, c) = (from_raw_parts(tiles[2].cast(), len), from_raw_parts(tiles[3].cast(), len));
             f(from_raw_parts(tiles[1].cast(), len), b, c, from_raw_parts_mut(tiles[0].cast(), len));
         });
     }
 }
 
-/// `y = f(inputs…)`.
+/// `y = f(inputs…)`, for up to [`MAX_INPUTS`] inputs.
 pub fn map_many<T: Pod>(
     cpu: Cpu,
     cost: usize,
@@ -97,12 +100,14 @@ pub fn map_many<T: Pod>(
     f: impl Fn(&[&[T]], &mut [T]) + Sync,
 ) {
     let y = Operand::written(&y);
-    let operands: SmallVec<[_; 8]> = std::iter::once(y).chain(inputs.iter().map(|input| input.operand(y))).collect();
+    let mut operands = [y; MAX_OPERANDS];
+    inputs.iter().enumerate().for_each(|(number, input)| operands[1 + number] = input.operand(y));
     // SAFETY: the views vouch for the operands, and the engine for each tile.
     unsafe {
-        for_elements(cpu, cost, &operands, &|tiles, _, len| {
-            let inputs: SmallVec<[_; 8]> = tiles[1..].iter().map(|tile| from_raw_parts(tile.cast(), len)).collect();
-            f(&inputs, from_raw_parts_mut(tiles[0].cast(), len));
+        for_elements(cpu, cost, &operands[..=inputs.len()], &|tiles, _, len| {
+            let mut slices = [&[][..]; MAX_INPUTS];
+            tiles[1..].iter().enumerate().for_each(|(number, tile)| slices[number] = from_raw_parts(tile.cast(), len));
+            f(&slices[..tiles.len() - 1], from_raw_parts_mut(tiles[0].cast(), len));
         });
     }
 }
@@ -160,15 +165,17 @@ pub(super) fn map_vectors<S: Simd, const N: usize>(
 /// `y[i] = f(x[i])`.
 #[inline(always)]
 pub(super) fn each<X: Copy, Y>(x: &[X], y: &mut [Y], f: impl Fn(X) -> Y) {
-    for (y, &x) in y.iter_mut().zip(x) {
-        *y = f(x);
+    let x = &x[..y.len()];
+    for at in 0..y.len() {
+        y[at] = f(x[at]);
     }
 }
 
 /// `y[i] = f(a[i], b[i])`.
 #[inline(always)]
 pub(super) fn each_pair<T: Copy, Y>(a: &[T], b: &[T], y: &mut [Y], f: impl Fn(T, T) -> Y) {
-    for ((y, &a), &b) in y.iter_mut().zip(a).zip(b) {
-        *y = f(a, b);
+    let (a, b) = (&a[..y.len()], &b[..y.len()]);
+    for at in 0..y.len() {
+        y[at] = f(a[at], b[at]);
     }
 }

@@ -20,7 +20,7 @@ mod unary;
 
 pub use activation::Activation;
 pub use binary::{Binary, Comparison, binary, compare, select};
-pub use map::{Input, map, map_many, map_rows, map2, map3};
+pub use map::{Input, MAX_INPUTS, map, map_many, map_rows, map2, map3};
 pub use norm::{LocalResponse, RowNorm};
 pub use number::Number;
 pub use program::{Program, Step};

@@ -69,31 +69,39 @@ impl RowNorm<'_> {
 
     /// Each pass covers several rows before the next starts, so that short rows overlap their latencies.
     #[inline(always)]
+    #[expect(clippy::needless_range_loop, reason = "zipped iterators are not always inlined")]
     fn rows<S: Simd>(&self, s: S, x: &[f32], y: &mut [f32]) {
         const BATCH: usize = 8;
         let len = self.scale.len();
-        for (x, y) in x.chunks(BATCH * len).zip(y.chunks_mut(BATCH * len)) {
+        let (count, mut first) = (x.len() / len, 0);
+        while first < count {
+            let rows = BATCH.min(count - first);
+            let place = |row: usize| (first + row) * len..(first + row + 1) * len;
             let (mut means, mut factors) = ([0.0; BATCH], [0.0; BATCH]);
-            for (x, mean) in x.chunks(len).zip(&mut means).filter(|_| self.centred) {
-                *mean = total(
-                    s,
-                    x,
-                    0.0,
-                    #[inline(always)]
-                    |sum, x| sum + x,
-                ) / len as f32;
+            if self.centred {
+                for row in 0..rows {
+                    means[row] = total(
+                        s,
+                        &x[place(row)],
+                        0.0,
+                        #[inline(always)]
+                        |sum, x| sum + x,
+                    ) / len as f32;
+                }
             }
-            for ((x, &mean), factor) in x.chunks(len).zip(&means).zip(&mut factors) {
+            for row in 0..rows {
+                let mean = means[row];
                 let squares = total(
                     s,
-                    x,
+                    &x[place(row)],
                     mean,
                     #[inline(always)]
                     |sum, x| (x - mean).mul_add(x - mean, sum),
                 );
-                *factor = (squares / len as f32 + self.epsilon).sqrt().recip();
+                factors[row] = (squares / len as f32 + self.epsilon).sqrt().recip();
             }
-            for ((x, y), (&mean, &factor)) in x.chunks(len).zip(y.chunks_mut(len)).zip(means.iter().zip(&factors)) {
+            for row in 0..rows {
+                let (x, y, mean, factor) = (&x[place(row)], &mut y[place(row)], means[row], factors[row]);
                 match self.bias {
                     Some(bias) => map_vectors(
                         s,
@@ -111,6 +119,7 @@ impl RowNorm<'_> {
                     ),
                 }
             }
+            first += rows;
         }
     }
 }

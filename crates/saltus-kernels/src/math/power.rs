@@ -5,7 +5,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 use num_traits::PrimInt;
 
 use super::Number;
-use super::map::each_pair;
+use super::map::{each, each_pair};
 use crate::simd::{Isa, Simd, dispatch};
 
 /// Exact, but for wrapping. A negative exponent gives the truncated fraction.
@@ -34,8 +34,18 @@ pub(super) fn singles(isa: Isa, bases: &[f32], exponents: &[f32], powers: &mut [
 #[inline(always)]
 fn vectorised<S: Simd>(_: S, bases: &[f32], exponents: &[f32], powers: &mut [f32]) {
     let ordinary = |base: f32, exponent: f32| (base != 0.0) & base.is_finite() & (exponent.abs() < 4_194_304.0);
-    each_pair(bases, exponents, powers, ordinary_power::<S>);
-    if !bases.iter().zip(exponents).fold(true, |all, (&base, &exponent)| all & ordinary(base, exponent)) {
+    if exponents.first() == Some(&2.0) && exponents.iter().fold(true, |all, &exponent| all & (exponent == 2.0)) {
+        return each(bases, powers, |base| base * base);
+    }
+    each_pair(
+        bases,
+        exponents,
+        powers,
+        #[inline(always)]
+        |base, exponent| ordinary_power::<S>(base, exponent),
+    );
+    let (bases, exponents) = (&bases[..powers.len()], &exponents[..powers.len()]);
+    if !(0..powers.len()).fold(true, |all, at| all & ordinary(bases[at], exponents[at])) {
         for ((power, &base), &exponent) in powers.iter_mut().zip(bases).zip(exponents) {
             if !ordinary(base, exponent) {
                 *power = base.powf(exponent);
@@ -57,7 +67,7 @@ fn ordinary_power<S: Simd>(base: f32, exponent: f32) -> f32 {
     // ln m = 2 atanh((m - 1) / (m + 1)).
     let ratio = (mantissa - 1.0) / (mantissa + 1.0);
     let mut series = 1.0 / 13.0;
-    for odd in [11.0, 9.0, 7.0, 5.0, 3.0, 1.0] {
+    for odd in &[11.0, 9.0, 7.0, 5.0, 3.0, 1.0] {
         series = fused(series, ratio * ratio, 1.0 / odd);
     }
     let log2 = fused(series, ratio * (2.0 * LOG2_E), binary_exponent);
@@ -66,7 +76,7 @@ fn ordinary_power<S: Simd>(base: f32, exponent: f32) -> f32 {
     let rounded = product + (ROUNDER + 1023.0);
     let rest = (product - (rounded - (ROUNDER + 1023.0))) * LN_2;
     let mut series = 1.0 / 40320.0;
-    for factorial in [5040.0, 720.0, 120.0, 24.0, 6.0, 2.0, 1.0, 1.0] {
+    for factorial in &[5040.0, 720.0, 120.0, 24.0, 6.0, 2.0, 1.0, 1.0] {
         series = fused(series, rest, 1.0 / factorial);
     }
     let magnitude = (series * f64::from_bits(rounded.to_bits() << 52)) as f32;
@@ -74,7 +84,9 @@ fn ordinary_power<S: Simd>(base: f32, exponent: f32) -> f32 {
     let whole = exponent + 12_582_912.0;
     let signed = f32::from_bits(magnitude.to_bits() | whole.to_bits() << 31);
     let of_negative = if whole - 12_582_912.0 == exponent { signed } else { f32::NAN };
-    if base < 0.0 { of_negative } else { magnitude }
+    let general = if base < 0.0 { of_negative } else { magnitude };
+    // A square gets the same bits here as in a run of squares, however the work was cut.
+    if exponent == 2.0 { base * base } else { general }
 }
 
 #[cfg(test)]

@@ -130,7 +130,7 @@ impl Program {
             match work {
                 Work::Step(Step::Unary(function, x)) => unary::singles(isa, function, value(x), result),
                 Work::Step(Step::Binary(function, a, b)) => binary::singles(isa, function, value(a), value(b), result),
-                Work::MulAdd(operands) => mul_add(isa, operands.map(value), result),
+                Work::MulAdd([a, b, c]) => mul_add(isa, [value(a), value(b), value(c)], result),
                 Work::Deferred => {}
             }
             registers[register] = own;

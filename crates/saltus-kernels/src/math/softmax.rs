@@ -1,10 +1,15 @@
 //! Softmax and its logarithm.
 
-use super::functions::{exp_nonpositive, ln};
+use std::slice::{from_raw_parts, from_raw_parts_mut};
+
+use super::functions::exp_nonpositive;
 use super::map::map_vectors;
 use super::{Input, map_rows};
-use crate::simd::{Simd, dispatch};
+use crate::simd::{MAX_LANES, Simd, dispatch};
 use crate::{Cpu, ViewMut};
+
+/// The most elements in a batch of rows, which stays in the first-level cache from pass to pass.
+const BATCH_ELEMENTS: usize = 2048;
 
 /// The softmax of `x` along `axis`, or with `log` its logarithm. A row with no finite maximum gives NaN.
 pub fn softmax(cpu: Cpu, axis: usize, log: bool, x: Input<f32>, y: ViewMut<f32>) {
@@ -27,54 +32,72 @@ pub fn softmax_f64(cpu: Cpu, axis: usize, log: bool, x: Input<f64>, y: ViewMut<f
 /// Each pass covers several rows before the next starts, so that short rows overlap their latencies.
 #[inline(always)]
 fn rows<S: Simd>(s: S, len: usize, log: bool, x: &[f32], y: &mut [f32]) {
-    const BATCH: usize = 16;
-    let whole = len - len % S::LANES;
-    let in_last = s.first(len - whole);
-    for (x, y) in x.chunks(BATCH * len).zip(y.chunks_mut(BATCH * len)) {
-        let (mut maxima, mut sums) = ([0.0; BATCH], [0.0; BATCH]);
-        for (x, max) in x.chunks(len).zip(&mut maxima) {
-            let mut pair = [in_last.select(s.load_partial(&x[whole..]), f32::NEG_INFINITY); 2];
-            for x in x.chunks_exact(S::LANES) {
-                pair = [pair[1], pair[0].max(s.load(x))];
+    assert_eq!(x.len(), y.len());
+    let batch = (BATCH_ELEMENTS / len).clamp(1, MAX_LANES);
+    let (count, mut first) = (x.len() / len, 0);
+    let (whole, rest) = (len - len % S::LANES, len % S::LANES);
+    let in_last = s.first(rest);
+    while first < count {
+        let rows = batch.min(count - first);
+        let (x, y) = (x[first * len..].as_ptr(), y[first * len..].as_mut_ptr());
+        let (mut maxima, mut sums) = ([0.0; MAX_LANES], [1.0; MAX_LANES]);
+        // The end of each row stays out of `y` until it is final: a load would stall on a partial store.
+        let mut ends = [s.zero(); MAX_LANES];
+        // SAFETY: every access is within the first `len` elements of one of these rows.
+        unsafe {
+            for row in 0..rows {
+                let x = x.add(row * len);
+                ends[row] = s.splat(f32::NEG_INFINITY);
+                if rest > 0 {
+                    ends[row] = in_last.select(s.read_partial(x.add(whole), rest), ends[row]);
+                }
+                let (mut max, mut other, mut at) = (ends[row], ends[row], 0);
+                while at < whole {
+                    (max, other) = (other, max.max(s.read(x.add(at))));
+                    at += S::LANES;
+                }
+                maxima[row] = max.max(other).reduce_max();
             }
-            *max = pair[0].max(pair[1]).reduce_max();
+            for row in 0..rows {
+                let (x, y, max) = (x.add(row * len), y.add(row * len), s.splat(maxima[row]));
+                let (mut total, mut at) = (s.zero(), 0);
+                while at < whole {
+                    let weights = exp_nonpositive(s.read(x.add(at)) - max);
+                    weights.write(y.add(at));
+                    total += weights;
+                    at += S::LANES;
+                }
+                if rest > 0 {
+                    ends[row] = exp_nonpositive(ends[row] - max);
+                    total += ends[row];
+                }
+                sums[row] = total.reduce_sum();
+            }
+            for row in 0..rows {
+                let (x, y) = (x.add(row * len), y.add(row * len));
+                if log {
+                    let (max, shift) = (maxima[row], sums[row].ln());
+                    let (x, y) = (from_raw_parts(x, len), from_raw_parts_mut(y, len));
+                    map_vectors(
+                        s,
+                        [x],
+                        y,
+                        #[inline(always)]
+                        |[x]| x - max - shift,
+                    );
+                    continue;
+                }
+                let (factor, mut at) = (s.splat(sums[row].recip()), 0);
+                while at < whole {
+                    (s.read(y.add(at)) * factor).write(y.add(at));
+                    at += S::LANES;
+                }
+                if rest > 0 {
+                    (ends[row] * factor).write_partial(y.add(whole), rest);
+                }
+            }
         }
-        for ((x, y), (&max, sum)) in x.chunks(len).zip(y.chunks_mut(len)).zip(maxima.iter().zip(&mut sums)) {
-            let mut total = s.zero();
-            for (x, y) in x.chunks_exact(S::LANES).zip(y.chunks_exact_mut(S::LANES)) {
-                let weights = exp_nonpositive(s.load(x) - max);
-                weights.store(y);
-                total += weights;
-            }
-            if whole < len {
-                let weights = exp_nonpositive(in_last.select(s.load_partial(&x[whole..]) - max, f32::NEG_INFINITY));
-                weights.store_partial(&mut y[whole..]);
-                total += weights;
-            }
-            *sum = total.reduce_sum();
-        }
-        for sums in sums.chunks_exact_mut(S::LANES) {
-            let totals = s.load(sums);
-            if log { ln(totals) } else { s.splat(1.0) / totals }.store(sums);
-        }
-        for ((x, y), (&max, &sum)) in x.chunks(len).zip(y.chunks_mut(len)).zip(maxima.iter().zip(&sums)) {
-            if log {
-                map_vectors(
-                    s,
-                    [x],
-                    y,
-                    #[inline(always)]
-                    |[x]| x - max - sum,
-                );
-                continue;
-            }
-            for y in y.chunks_exact_mut(S::LANES) {
-                (s.load(y) * sum).store(y);
-            }
-            if whole < len {
-                (s.load_partial(&y[whole..]) * sum).store_partial(&mut y[whole..]);
-            }
-        }
+        first += rows;
     }
 }
 

@@ -4,17 +4,17 @@
 //! in cache, and a broadcast operand is staged once for as long as its tile repeats. So the arithmetic is
 //! written for slices alone, and none of this code is generic.
 
-use smallvec::SmallVec;
+use std::ptr::null_mut;
 
 use crate::copy::tile::{Plane, copier};
-use crate::copy::walk::{Cursor, Walk, split_range};
+use crate::copy::walk::{Cursor, MAX_OPERANDS, Walk, split_range};
 use crate::threads::with_scratch;
 use crate::{Cpu, Isa, Layout, ViewMut};
 
 /// The bytes in a tile of the widest operand.
 const TILE_BYTES: usize = 8 << 10;
-/// The bytes that all the staging buffers should fit in.
-const STAGING_BYTES: usize = 24 << 10;
+/// With more operands than this, tiles are halved to keep them all in the first-level cache.
+const FEW_OPERANDS: usize = 4;
 /// Rows this long repay a call each, where taking several at once would need a copy.
 const LONG_ROW: usize = 192;
 /// The rows in a transposed tile: enough to use whole cache lines.
@@ -58,8 +58,9 @@ pub(super) unsafe fn for_elements(cpu: Cpu, cost: usize, operands: &[Operand], k
     let mut plain = true;
     for operand in operands {
         let own = operand.layout.shape();
-        let fits = own.iter().rev().zip(shape.iter().rev()).all(|(&size, &full)| size == full || size == 1);
-        assert!(fits && own.len() <= shape.len(), "{own:?} does not broadcast to {shape:?}");
+        let added = shape.len().checked_sub(own.len());
+        let fits = added.is_some_and(|added| (0..own.len()).all(|at| own[at] == 1 || own[at] == shape[added + at]));
+        assert!(fits, "{own:?} does not broadcast to {shape:?}");
         plain = plain && operand.layout.len() == len && operand.layout.is_contiguous();
         plain = plain && !is_overwritten(operand, operands);
     }
@@ -71,22 +72,26 @@ pub(super) unsafe fn for_elements(cpu: Cpu, cost: usize, operands: &[Operand], k
         const GRAIN: usize = 64;
         return split_range(cpu, len.div_ceil(GRAIN), &|grains| {
             let (first, end) = (grains.start * GRAIN, len.min(grains.end * GRAIN));
-            let mut starts = SmallVec::<[_; 8]>::new();
-            operands.iter().for_each(|operand| starts.push(operand.start.wrapping_add(first * operand.width)));
-            kernel(&starts, 1, end - first);
+            let mut starts = [null_mut(); MAX_OPERANDS];
+            for (number, operand) in operands.iter().enumerate() {
+                starts[number] = operand.start.wrapping_add(first * operand.width);
+            }
+            kernel(&starts[..operands.len()], 1, end - first);
         });
     }
-    let mut walk = Walk::new(&layouts(operands), 0..shape.len());
+    let mut walk = Walk::new(&layouts(operands)[..operands.len()], |_| true);
     let transposed = walk.choose_rows();
-    let (columns, area) = (walk.size(0), tile_area(operands));
-    let tile = if transposed {
-        let tile_columns = columns.min((area / walk.size(1).min(TRANSPOSED_ROWS)).next_multiple_of(16));
+    let (columns, area) = (walk.inner[0].size, tile_area(operands));
+    let tile = if len <= area {
+        [columns, walk.inner[1].size]
+    } else if transposed {
+        let tile_columns = columns.min((area / walk.inner[1].size.min(TRANSPOSED_ROWS)).next_multiple_of(16));
         [tile_columns, (area / tile_columns).next_multiple_of(16)]
     } else {
         let tile_columns = columns.div_ceil(columns.div_ceil(area)).next_multiple_of(16).min(columns);
         [tile_columns, rows_per_tile(&walk, operands.len(), area)]
     };
-    Tiles::new(cpu.isa, operands, &walk, tile).run(cpu, walk, kernel);
+    Tiles::new(cpu.isa, operands, &walk, tile).run(cpu, &mut walk, kernel);
 }
 
 /// Runs `kernel` over tiles whose rows are the whole of `axis`. The first operand has the full shape, and the
@@ -104,39 +109,42 @@ pub(super) unsafe fn for_rows(cpu: Cpu, cost: usize, operands: &[Operand], axis:
     if operands[0].layout.is_empty() {
         return;
     }
-    let mut walk = Walk::along(&layouts(operands), axis);
+    let mut walk = Walk::along(&layouts(operands)[..operands.len()], axis);
     let transposed = walk.choose_rows();
-    let (columns, area) = (walk.size(0), tile_area(operands));
+    let (columns, area) = (walk.inner[0].size, tile_area(operands));
     let rows = if transposed {
         (area / columns).max(1).next_multiple_of(16)
     } else {
         rows_per_tile(&walk, operands.len(), area)
     };
     let cpu = cpu.for_work(operands[0].layout.len().saturating_mul(cost));
-    Tiles::new(cpu.isa, operands, &walk, [columns, rows]).run(cpu, walk, kernel);
+    Tiles::new(cpu.isa, operands, &walk, [columns, rows]).run(cpu, &mut walk, kernel);
 }
 
 #[inline]
-fn layouts<'a>(operands: &[Operand<'a>]) -> SmallVec<[&'a Layout; 8]> {
-    operands.iter().map(|operand| operand.layout).collect()
+fn layouts<'a>(operands: &[Operand<'a>]) -> [&'a Layout; MAX_OPERANDS] {
+    let mut layouts = [operands[0].layout; MAX_OPERANDS];
+    operands.iter().enumerate().for_each(|(number, operand)| layouts[number] = operand.layout);
+    layouts
 }
 
 #[inline]
 fn tile_area(operands: &[Operand]) -> usize {
     let widest = operands.iter().fold(1, |widest, operand| operand.width.max(widest));
-    let staged = operands.len().saturating_sub(1).max(1);
-    (TILE_BYTES.min(STAGING_BYTES / staged) >> widest.ilog2()).max(1).next_multiple_of(256)
+    let bytes = if operands.len() <= FEW_OPERANDS { TILE_BYTES } else { TILE_BYTES / 2 };
+    bytes >> widest.ilog2()
 }
 
 #[inline]
 fn rows_per_tile(walk: &Walk, operands: usize, area: usize) -> usize {
-    let columns = walk.size(0);
-    let has_gaps = |operand| walk.stride(0, operand) == 1 && ![0, columns].contains(&walk.stride(1, operand));
+    let columns = walk.inner[0].size;
+    let has_gaps =
+        |operand| walk.inner[0].strides[operand] == 1 && ![0, columns].contains(&walk.inner[1].strides[operand]);
     if columns >= LONG_ROW && (0..operands).any(has_gaps) { 1 } else { (area / columns).max(1) }
 }
 
 /// How one operand's tiles reach the kernel.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Port {
     row_stride: usize,
     column_stride: usize,
@@ -157,7 +165,7 @@ impl Staged {
 struct Tiles<'a> {
     isa: Isa,
     operands: &'a [Operand<'a>],
-    ports: SmallVec<[Port; 8]>,
+    ports: [Port; MAX_OPERANDS],
     /// Columns and rows: of the operands, and of a whole tile.
     size: [usize; 2],
     tile: [usize; 2],
@@ -165,13 +173,13 @@ struct Tiles<'a> {
 }
 
 impl<'a> Tiles<'a> {
-    #[inline]
+    #[inline(always)]
     fn new(isa: Isa, operands: &'a [Operand<'a>], walk: &Walk, tile: [usize; 2]) -> Self {
-        let size = [walk.size(0), walk.size(1)];
+        let size = [walk.inner[0].size, walk.inner[1].size];
         let tile @ [columns, rows] = [tile[0], tile[1].min(size[1])];
-        let (mut ports, mut scratch_bytes) = (SmallVec::new(), 0);
+        let (mut ports, mut scratch_bytes) = ([Port::default(); MAX_OPERANDS], 0);
         for (number, operand) in operands.iter().enumerate() {
-            let (column_stride, row_stride) = (walk.stride(0, number), walk.stride(1, number));
+            let (column_stride, row_stride) = (walk.inner[0].strides[number], walk.inner[1].strides[number]);
             let columns = if operand.written && column_stride == 0 { 1 } else { columns };
             let packed = (columns == 1 || column_stride == 1) && (rows == 1 || row_stride == columns);
             let buffer = (!packed || is_overwritten(operand, operands)).then_some(scratch_bytes);
@@ -179,56 +187,58 @@ impl<'a> Tiles<'a> {
                 // The extra lines keep the buffers from sharing cache sets.
                 scratch_bytes += (rows * columns * operand.width + 128).next_multiple_of(64);
             }
-            ports.push(Port { row_stride, column_stride, buffer });
+            ports[number] = Port { row_stride, column_stride, buffer };
         }
         Self { isa, operands, ports, size, tile, scratch_bytes }
     }
 
     #[inline]
-    fn run(&self, cpu: Cpu, mut walk: Walk, kernel: TileKernel) {
-        walk.tile(&self.tile);
-        walk.split(cpu, &|cursor| with_scratch(self.scratch_bytes, |scratch| self.visit(cursor, scratch, kernel)));
+    fn run(&self, cpu: Cpu, walk: &mut Walk, kernel: TileKernel) {
+        walk.tile(self.tile);
+        walk.split(cpu, &|cursor| match self.scratch_bytes {
+            0 => self.visit(cursor, null_mut(), kernel),
+            bytes => with_scratch(bytes, |scratch| self.visit(cursor, scratch.as_mut_ptr(), kernel)),
+        });
     }
 
-    fn visit(&self, mut cursor: Cursor, scratch: &mut [u8], kernel: TileKernel) {
-        let scratch = scratch.as_mut_ptr();
-        let mut starts = SmallVec::<[_; 8]>::from_elem(scratch, self.operands.len());
-        let mut staged = SmallVec::<[_; 8]>::from_elem(Staged::default(), self.operands.len());
-        let (starts, staged, ports) = (starts.as_mut_slice(), staged.as_mut_slice(), self.ports.as_slice());
-        let stages_output =
-            self.operands.iter().zip(ports).any(|(operand, port)| operand.written && port.buffer.is_some());
+    fn visit(&self, cursor: &mut Cursor, scratch: *mut u8, kernel: TileKernel) {
+        let (mut starts, mut staged) = ([scratch; MAX_OPERANDS], [Staged::default(); MAX_OPERANDS]);
         while let Some((index, offsets)) = cursor.advance() {
-            let [columns, rows] =
-                [0, 1].map(|axis| self.tile[axis].min(self.size[axis] - index[axis] * self.tile[axis]));
-            let planes = |number: usize, buffer: usize| {
-                let (operand, Port { row_stride, column_stride, .. }) = (&self.operands[number], ports[number]);
-                let columns = if operand.written && column_stride == 0 { 1 } else { columns };
-                let start = operand.start.wrapping_add(offsets[number] * operand.width);
-                let copy = copier(operand.width).expect("elements are as wide as an integer");
-                (copy, Plane { start, row_stride, column_stride }, Plane::packed(scratch.wrapping_add(buffer), columns))
-            };
-            for (number, (operand, port)) in self.operands.iter().zip(ports).enumerate() {
-                let Some(buffer) = port.buffer else {
+            let extent = |axis: usize| self.tile[axis].min(self.size[axis] - index[axis] * self.tile[axis]);
+            let (columns, rows) = (extent(0), extent(1));
+            let mut stages_output = false;
+            for (number, operand) in self.operands.iter().enumerate() {
+                let Some(buffer) = self.ports[number].buffer else {
                     starts[number] = operand.start.wrapping_add(offsets[number] * operand.width);
                     continue;
                 };
                 starts[number] = scratch.wrapping_add(buffer);
+                stages_output |= operand.written;
                 let wanted = Staged(offsets[number], rows, columns);
                 if !operand.written && !staged[number].covers(wanted) {
-                    let (copy, place, buffer) = planes(number, buffer);
-                    // SAFETY: the tile is in the operand, and the buffer has room for a whole one.
-                    unsafe { copy(self.isa, place, buffer, rows, columns) };
+                    self.transfer(number, wanted, starts[number]);
                     staged[number] = wanted;
                 }
             }
-            kernel(starts, rows, rows * columns);
-            for (number, (operand, port)) in self.operands.iter().zip(ports).enumerate().filter(|_| stages_output) {
-                if let (true, Some(buffer)) = (operand.written, port.buffer) {
-                    let (copy, place, buffer) = planes(number, buffer);
-                    // SAFETY: as above, and no other thread has this tile.
-                    unsafe { copy(self.isa, buffer, place, rows, buffer.row_stride) };
+            kernel(&starts[..self.operands.len()], rows, rows * columns);
+            for (number, operand) in self.operands.iter().enumerate().take_while(|_| stages_output) {
+                if operand.written && self.ports[number].buffer.is_some() {
+                    self.transfer(number, Staged(offsets[number], rows, columns), starts[number]);
                 }
             }
         }
+    }
+
+    /// Copies a tile of an operand into its buffer, or back out of that if the operand is written.
+    #[inline(always)]
+    fn transfer(&self, number: usize, Staged(offset, rows, columns): Staged, buffer: *mut u8) {
+        let (operand, Port { row_stride, column_stride, .. }) = (&self.operands[number], self.ports[number]);
+        let columns = if operand.written && column_stride == 0 { 1 } else { columns };
+        let place = Plane { start: operand.start.wrapping_add(offset * operand.width), row_stride, column_stride };
+        let buffer = Plane::packed(buffer, columns);
+        let (source, target) = if operand.written { (buffer, place) } else { (place, buffer) };
+        let copy = copier(operand.width).expect("elements are as wide as an integer");
+        // SAFETY: the tile is in the operand, no other thread has it, and the buffer has room for a whole one.
+        unsafe { copy(self.isa, source, target, rows, columns) };
     }
 }

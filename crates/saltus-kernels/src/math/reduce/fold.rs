@@ -130,9 +130,10 @@ impl<'a, T> Rows<'a, T> {
     }
 
     #[inline(always)]
-    fn iter(&self) -> impl Iterator<Item = &'a [T]> {
+    fn row(&self, number: usize) -> &'a [T] {
+        assert!(number < self.count);
         // SAFETY: the promise made to `new`.
-        (0..self.count).map(|row| unsafe { std::slice::from_raw_parts(self.start.add(row * self.stride), self.len) })
+        unsafe { std::slice::from_raw_parts(self.start.add(number * self.stride), self.len) }
     }
 }
 
@@ -140,17 +141,21 @@ pub fn fold_scalars<T: Number>(_: Isa, fold: Fold, rows: Rows<T>, totals: &mut [
     const CHAINS: usize = 8;
     specialised!(
         fold,
-        for (number, row) in rows.iter().enumerate() {
+        for number in 0..rows.count {
+            let row = rows.row(number);
             if rows.along {
                 let (groups, rest) = row.as_chunks::<CHAINS>();
                 let mut chains = [fold.identity(); CHAINS];
                 for group in groups {
-                    chains = std::array::from_fn(|chain| fold.add(chains[chain], group[chain]));
+                    for chain in 0..CHAINS {
+                        chains[chain] = fold.add(chains[chain], group[chain]);
+                    }
                 }
-                let total = chains.into_iter().fold(totals[number], |total, chain| fold.join(total, chain));
+                let total = chains.iter().fold(totals[number], |total, &chain| fold.join(total, chain));
                 totals[number] = rest.iter().fold(total, |total, &term| fold.add(total, term));
             } else {
-                totals.iter_mut().zip(row).for_each(|(total, &term)| *total = fold.add(*total, term));
+                let totals = &mut totals[..row.len()];
+                (0..row.len()).for_each(|at| totals[at] = fold.add(totals[at], row[at]));
             }
         }
     );
@@ -171,7 +176,8 @@ const CHAINS: usize = 4;
 fn along_rows<S: Simd>(s: S, fold: Fold, rows: &Rows<f32>, totals: &mut [f32]) {
     let identity = s.splat(fold.identity());
     let in_last = s.first(rows.len % S::LANES);
-    for (row, total) in rows.iter().zip(totals) {
+    for (number, total) in totals[..rows.count].iter_mut().enumerate() {
+        let row = rows.row(number);
         let mut chains = [identity; CHAINS];
         let mut groups = row.chunks_exact(CHAINS * S::LANES);
         for group in &mut groups {

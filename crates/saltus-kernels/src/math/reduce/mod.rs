@@ -149,10 +149,11 @@ impl Extent {
 type FoldTile<'a> = &'a mut dyn FnMut(Plane, usize, usize);
 
 impl Plan {
+    #[inline(always)]
     fn new(isa: Isa, x: &Layout, y: &Layout, element_bytes: usize) -> Self {
-        let mut kept = Walk::new(&[x, y], (0..x.rank()).filter(|&axis| y.shape()[axis] != 1));
-        let mut reduced = Walk::new(&[x], (0..x.rank()).filter(|&axis| y.shape()[axis] == 1));
-        let extent = |walk: &Walk| Extent { size: walk.size(0), tile: 0, stride: walk.stride(0, 0) };
+        let mut kept = Walk::new(&[x, y], |axis| y.shape()[axis] != 1);
+        let mut reduced = Walk::new(&[x], |axis| y.shape()[axis] == 1);
+        let extent = |walk: &Walk| Extent { size: walk.inner[0].size, tile: 0, stride: walk.inner[0].strides[0] };
         let (mut outputs, mut terms) = (extent(&kept), extent(&reduced));
         // Vectors run along the axis that lies innermost in memory, unless it is too short to fill them.
         let (inner, outer) = if terms.stride == 1 { (terms, outputs) } else { (outputs, terms) };
@@ -166,9 +167,9 @@ impl Plan {
         };
         along.tile = along.size.min(longest);
         across.tile = (area / along.tile).clamp(1, across.size);
-        let (count, output_stride) = (reduced.len(), kept.stride(0, 1));
-        kept.tile(&[outputs.tile]);
-        reduced.tile(&[terms.tile]);
+        let (count, output_stride) = (reduced.len(), kept.inner[0].strides[1]);
+        kept.tile([outputs.tile, 1]);
+        reduced.tile([terms.tile, 1]);
         let segments = (MIN_TASKS / kept.len()).min(count * outputs.tile / TILE).clamp(1, reduced.len());
         let copy = copier(element_bytes).expect("numbers are as wide as an integer");
         Self { isa, copy, element_bytes, kept, reduced, outputs, terms, output_stride, along_rows, segments, count }
@@ -207,7 +208,7 @@ impl Plan {
     ) {
         let (tiles, width) = (self.kept.len(), self.outputs.tile);
         if self.segments == 1 {
-            return self.kept.split(cpu, &|mut cursor| {
+            return self.kept.split(cpu, &|cursor| {
                 with_scratch(width, |totals| {
                     while let Some((index, offsets)) = cursor.advance() {
                         let totals = &mut totals[..self.outputs.of_tile(index[0])];

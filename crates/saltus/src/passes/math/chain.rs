@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use saltus_kernels::math::MAX_INPUTS;
+
 use crate::ops::math::{Binary, Program, Step, Unary};
 use crate::passes::prelude::*;
 
 const MAX_STEPS: usize = 32;
-const MAX_INPUTS: usize = 7;
 
 /// What a node on `float32` computes, in terms of its own input slots.
 fn steps_of(graph: &Graph, node: &Node) -> Option<Vec<Step>> {

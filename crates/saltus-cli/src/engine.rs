@@ -1,0 +1,63 @@
+//! Finding a model, and the options for loading it.
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use saltus::SessionOptions;
+
+/// The model's name in a folder of ONNX's test layout.
+pub const MODEL_FILE: &str = "model.onnx";
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Precision {
+    /// float32 throughout
+    Full,
+    /// Narrower products where they are faster, at a relative error near 1e-3
+    Fast,
+}
+
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Engine")]
+pub struct Engine {
+    /// The most threads to use [default: the CPUs that the process may use]
+    #[arg(short, long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+    /// The arithmetic of products and convolutions
+    #[arg(long, value_enum, default_value = "full")]
+    pub precision: Precision,
+    /// Run the graph as it is written, to check a result
+    #[arg(long)]
+    no_rewrites: bool,
+    /// The most memory that one tensor, or all intermediate results, may take
+    #[arg(long, value_name = "MB")]
+    memory_limit: Option<usize>,
+}
+
+impl Engine {
+    pub fn options(&self) -> SessionOptions {
+        SessionOptions::new()
+            .threads(self.threads.map_or(0, NonZeroUsize::get))
+            .precision(match self.precision {
+                Precision::Full => saltus::Precision::Full,
+                Precision::Fast => saltus::Precision::Fast,
+            })
+            .rewrites(!self.no_rewrites)
+            .memory_limit(self.memory_limit.map_or(usize::MAX, |megabytes| megabytes.saturating_mul(1_000_000)))
+    }
+
+    pub fn with_precision(&self, precision: Precision) -> Self {
+        Self { precision, ..self.clone() }
+    }
+}
+
+/// The file of the model that the user named.
+pub fn locate(model: &Path) -> Result<PathBuf> {
+    if !model.is_dir() {
+        return Ok(model.into());
+    }
+    let file = model.join(MODEL_FILE);
+    ensure!(file.exists(), "{} is a folder with no {MODEL_FILE}: name the model's file", model.display());
+    Ok(file)
+}

@@ -4,6 +4,7 @@ use std::any::TypeId;
 
 use bytemuck::{Pod, cast_slice};
 use half::f16;
+use half::slice::HalfFloatSliceExt;
 use num_traits::{AsPrimitive, Bounded};
 
 use super::map::each;
@@ -44,11 +45,29 @@ pub fn widen_f16(isa: Isa, x: &[f16], y: &mut [f32]) {
     #[inline(always)]
     fn run<S: Simd>(s: S, x: &[f16], y: &mut [f32]) {
         let whole = x.len() - x.len() % S::LANES;
-        for (x, y) in x.chunks_exact(S::LANES).zip(y.chunks_exact_mut(S::LANES)) {
-            // SAFETY: the chunk is a vector long.
-            unsafe { s.read_f16(x.as_ptr()) }.store(y);
+        for at in (0..whole).step_by(S::LANES) {
+            // SAFETY: a vector's length of `x` is left from here.
+            unsafe { s.read_f16(x.as_ptr().add(at)) }.store(&mut y[at..]);
         }
         each(&x[whole..], &mut y[whole..], f16::to_f32);
     }
     dispatch!(isa, |s| run(s, x, y));
+}
+
+/// `y = x`, rounded to the nearest.
+pub fn narrow_f16(isa: Isa, x: &[f32], y: &mut [f16]) {
+    #[cfg(target_arch = "x86_64")]
+    if isa != Isa::Portable {
+        use std::arch::x86_64::{_MM_FROUND_TO_NEAREST_INT, _mm256_cvtps_ph};
+        let ((groups, rest), (narrow_groups, narrow_rest)) = (x.as_chunks::<8>(), y.as_chunks_mut::<8>());
+        // SAFETY: every x86 set but the portable one has F16C, and the dispatch checks that the processor does.
+        dispatch!(isa, |_| each(
+            groups,
+            narrow_groups,
+            #[inline(always)]
+            |group| unsafe { bytemuck::cast(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(bytemuck::cast(group))) }
+        ));
+        return each(rest, narrow_rest, f16::from_f32);
+    }
+    dispatch!(isa, |_| y.convert_from_f32_slice(x));
 }

@@ -162,9 +162,9 @@ pub(super) fn map_vectors<S: Simd, const N: usize>(
     }
 }
 
-/// `y[i] = f(x[i])`.
+/// `y[i] = f(x[i])`, for the whole of `y`.
 #[inline(always)]
-pub(super) fn each<X: Copy, Y>(x: &[X], y: &mut [Y], f: impl Fn(X) -> Y) {
+pub fn each<X: Copy, Y>(x: &[X], y: &mut [Y], f: impl Fn(X) -> Y) {
     let x = &x[..y.len()];
     for at in 0..y.len() {
         y[at] = f(x[at]);

@@ -3,8 +3,10 @@
 //! Every kernel here takes operands in any layout, and is quickest when they share an order of axes.
 
 mod activation;
+mod bands;
 mod binary;
 pub mod cast;
+mod doubles;
 pub mod functions;
 mod map;
 mod norm;
@@ -20,7 +22,7 @@ mod unary;
 
 pub use activation::Activation;
 pub use binary::{Binary, Comparison, binary, compare, select};
-pub use map::{Input, MAX_INPUTS, map, map_many, map_rows, map2, map3};
+pub use map::{Input, MAX_INPUTS, each, map, map_many, map_rows, map2, map3};
 pub use norm::{LocalResponse, RowNorm};
 pub use number::Number;
 pub use program::{Program, Step};

@@ -169,11 +169,12 @@ impl LocalResponse {
                 let (bases, factors) = rest.split_at_mut(padded);
                 squares.fill(T::zero());
                 for (x, squares) in x.chunks(len).zip(squares.chunks_mut(pitch)) {
-                    each(x, &mut squares[back..], |x| x * x * weight);
+                    each(x, &mut squares[back..back + len], |x| x * x * weight);
                 }
                 bases.fill(bias);
                 for place in 0..=back + forward {
-                    bases.iter_mut().zip(&squares[place..]).for_each(|(base, &square)| *base = *base + square);
+                    let (bases, squares) = (&mut bases[..padded - place], &squares[place..padded]);
+                    (0..bases.len()).for_each(|at| bases[at] = bases[at] + squares[at]);
                 }
                 squares.fill(exponent);
                 T::binary(cpu.isa, Binary::Pow, bases, squares, factors);
@@ -221,5 +222,14 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn an_even_window_reaches_forward_and_stays_in_its_row() {
+        let mut values = [1.0f32, 2.0, 3.0, 1.0, 0.0, 2.0];
+        let norm = LocalResponse { size: 2, alpha: 2.0, beta: 1.0, bias: 1.0 };
+        norm.run(Cpu { isa: Isa::best(), threads: 1 }, Input::Output, ViewMut::contiguous(&mut values, &[2, 3]));
+        let expected = [1.0 / 6.0, 2.0 / 14.0, 3.0 / 10.0, 1.0 / 2.0, 0.0, 2.0 / 5.0];
+        assert!(values.iter().zip(expected).all(|(y, expected)| (y - expected).abs() < 1e-7), "{values:?}");
     }
 }

@@ -5,6 +5,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 use num_traits::PrimInt;
 
 use super::Number;
+use super::doubles::{exp_m1_series, mul_add, nearest_power_of_two};
 use super::map::{each, each_pair};
 use crate::simd::{Isa, Simd, dispatch};
 
@@ -58,7 +59,6 @@ fn vectorised<S: Simd>(_: S, bases: &[f32], exponents: &[f32], powers: &mut [f32
 #[inline(always)]
 fn ordinary_power<S: Simd>(base: f32, exponent: f32) -> f32 {
     const ROUNDER: f64 = 1.5 * (1u64 << 52) as f64;
-    let fused = |a: f64, b: f64, c: f64| if S::ISA == Isa::Portable { a * b + c } else { a.mul_add(b, c) };
 
     let bits = f64::from(base.abs()).to_bits();
     let biased = (bits + (1.0f64.to_bits() - FRAC_1_SQRT_2.to_bits())) >> 52;
@@ -68,18 +68,13 @@ fn ordinary_power<S: Simd>(base: f32, exponent: f32) -> f32 {
     let ratio = (mantissa - 1.0) / (mantissa + 1.0);
     let mut series = 1.0 / 13.0;
     for odd in &[11.0, 9.0, 7.0, 5.0, 3.0, 1.0] {
-        series = fused(series, ratio * ratio, 1.0 / odd);
+        series = mul_add::<S>(series, ratio * ratio, 1.0 / odd);
     }
-    let log2 = fused(series, ratio * (2.0 * LOG2_E), binary_exponent);
+    let log2 = mul_add::<S>(series, ratio * (2.0 * LOG2_E), binary_exponent);
 
     let product = (log2 * f64::from(exponent)).clamp(-200.0, 200.0);
-    let rounded = product + (ROUNDER + 1023.0);
-    let rest = (product - (rounded - (ROUNDER + 1023.0))) * LN_2;
-    let mut series = 1.0 / 40320.0;
-    for factorial in &[5040.0, 720.0, 120.0, 24.0, 6.0, 2.0, 1.0, 1.0] {
-        series = fused(series, rest, 1.0 / factorial);
-    }
-    let magnitude = (series * f64::from_bits(rounded.to_bits() << 52)) as f32;
+    let (rounded, scale) = nearest_power_of_two(product);
+    let magnitude = mul_add::<S>(exp_m1_series::<S, 8>((product - rounded) * LN_2), scale, scale) as f32;
 
     let whole = exponent + 12_582_912.0;
     let signed = f32::from_bits(magnitude.to_bits() | whole.to_bits() << 31);

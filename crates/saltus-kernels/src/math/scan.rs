@@ -1,8 +1,18 @@
 //! Passes along one axis whose order matters: running totals and the places of extremes.
 
+use std::hint::select_unpredictable;
+
+use super::bands::{Band, MAX_BAND, MIN_BAND, for_bands};
+use super::map::each;
 use super::reduce::{Fold, Rows};
-use super::{Input, Number, map_rows};
+use super::{Binary, Input, Number, map_rows};
+use crate::copy::copy;
+use crate::simd::dispatch;
+use crate::threads::with_scratch;
 use crate::{Cpu, Isa, View, ViewMut};
+
+/// Shorter rows are transposed and searched many at once.
+const SHORT_ROW: usize = 32;
 
 /// What a running total keeps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,7 +38,13 @@ pub struct Cumulative {
 
 impl Cumulative {
     /// Fills `y` with the totals of `x` along `axis`.
-    pub fn run<T: Number>(self, cpu: Cpu, axis: usize, x: Input<T>, y: ViewMut<T>) {
+    pub fn run<T: Number>(self, cpu: Cpu, axis: usize, x: Input<T>, mut y: ViewMut<T>) {
+        if let Input::View(x) = &x
+            && self.running != Running::LogSumExp
+            && for_bands(cpu, axis, x, &mut y, &|band| self.band(cpu.isa, band))
+        {
+            return;
+        }
         map_rows(cpu, 8, axis, x, y, |len, x, y| {
             for (x, y) in x.chunks(len).zip(y.chunks_mut(len)) {
                 match self.running {
@@ -40,6 +56,22 @@ impl Cumulative {
                 }
             }
         });
+    }
+
+    fn band<T: Number>(self, isa: Isa, mut band: Band<T, T>) {
+        let (function, start) =
+            if self.running == Running::Sum { (Binary::Add, T::zero()) } else { (Binary::Mul, T::one()) };
+        let (totals, len) = (&mut [start; MAX_BAND][..band.width], band.len);
+        for step in 0..len {
+            let (x, y) = band.at(if self.reverse { len - 1 - step } else { step });
+            if self.exclusive {
+                y.copy_from_slice(totals);
+                T::binary(isa, function, y, x, totals);
+            } else {
+                T::binary(isa, function, totals, x, y);
+                totals.copy_from_slice(y);
+            }
+        }
     }
 
     fn row<T: Copy, A: Copy>(
@@ -75,9 +107,29 @@ pub struct Extreme {
 
 impl Extreme {
     /// Fills `y`, whose `axis` has size 1, with each winner's place along that axis of `x`.
-    pub fn locate<T: Number>(self, cpu: Cpu, axis: usize, x: View<T>, y: ViewMut<i64>) {
+    pub fn locate<T: Number>(self, cpu: Cpu, axis: usize, x: View<T>, mut y: ViewMut<i64>) {
+        let in_band = |band| match size_of::<T>() {
+            4 => dispatch!(cpu.isa, |_| self.band(band)),
+            _ => self.band(band),
+        };
+        if u32::try_from(x.shape()[axis]).is_ok() && for_bands(cpu, axis, &x, &mut y, &in_band) {
+            return;
+        }
         map_rows(cpu, 2, axis, x.into(), y, |len, x, y| {
-            self.for_winners(cpu.isa, len, x, &mut |row, at| y[row] = at as i64)
+            let rows = y.len();
+            if len >= SHORT_ROW || rows < MIN_BAND {
+                return self.for_winners(cpu.isa, len, x, &mut |row, at| y[row] = at as i64);
+            }
+            with_scratch(x.len(), |columns| {
+                let source = View::contiguous(x, &[rows, len]).swapped(0, 1);
+                copy(cpu.single(), source, ViewMut::contiguous(columns, &[len, rows]));
+                self.locate(
+                    cpu.single(),
+                    0,
+                    View::contiguous(columns, &[len, rows]),
+                    ViewMut::contiguous(y, &[1, rows]),
+                );
+            });
         });
     }
 
@@ -87,6 +139,30 @@ impl Extreme {
             y.fill(T::zero());
             self.for_winners(cpu.isa, len, x, &mut |row, at| y[row * len + at] = T::one());
         });
+    }
+
+    /// Whether `later` takes the lead from `best`.
+    #[inline(always)]
+    fn overtakes<T: Number>(self, later: T, best: T) -> bool {
+        let beats = |a: T, b: T| {
+            (self.greatest & (a > b)) | (!self.greatest & (a < b)) | (a.is_unordered() & !b.is_unordered())
+        };
+        (self.last & !beats(best, later)) | beats(later, best)
+    }
+
+    #[inline(always)]
+    fn band<T: Number>(self, mut band: Band<T, i64>) {
+        let (best, places) = (&mut [T::zero(); MAX_BAND][..band.width], &mut [0u32; MAX_BAND][..band.width]);
+        best.copy_from_slice(band.at(0).0);
+        for place in 1..band.len {
+            let x = &band.at(place).0[..best.len()];
+            for lane in 0..best.len() {
+                let leads = self.overtakes(x[lane], best[lane]);
+                best[lane] = select_unpredictable(leads, x[lane], best[lane]);
+                places[lane] = select_unpredictable(leads, place as u32, places[lane]);
+            }
+        }
+        each(places, band.at(0).1, i64::from);
     }
 
     /// Finds each row's extreme with vectors, and only then looks for where it is.
@@ -108,11 +184,17 @@ impl Extreme {
 
     fn find<T: Number>(self, row: &[T], extreme: T) -> Option<usize> {
         const GROUP: usize = 16;
+        // Bit `i` tells whether element `i` matches: where that is, is too unpredictable to branch on.
+        let matches =
+            |group: &[T]| (0..group.len()).fold(0u32, |bits, at| bits | u32::from(group[at] == extreme) << at);
         let (groups, rest) = row.as_chunks::<GROUP>();
-        let holds = |group: &[T]| group.iter().fold(false, |held, &x| held | (x == extreme));
-        let group = self.first_of(groups.iter(), |group| holds(group)).filter(|_| !(self.last && holds(rest)));
-        let start = group.unwrap_or(groups.len()) * GROUP;
-        Some(start + self.first_of(row[start..].iter().take(GROUP), |&x| x == extreme)?)
+        let in_rest = matches(rest);
+        let group = self.first_of(groups.iter(), |group| group.iter().fold(false, |held, &x| held | (x == extreme)));
+        let (start, bits) = match group.filter(|_| !self.last || in_rest == 0) {
+            Some(group) => (group * GROUP, matches(&groups[group])),
+            None => (groups.len() * GROUP, in_rest),
+        };
+        Some(start + if self.last { bits.checked_ilog2()? } else { bits.trailing_zeros() } as usize)
     }
 
     /// The place of the match that wins a tie.
@@ -142,6 +224,31 @@ mod tests {
                 Extreme { greatest: true, last }.locate(Cpu { isa, threads: 1 }, 0, x, y);
                 assert_eq!(places, expected);
             }
+        }
+    }
+
+    #[test]
+    fn rows_and_bands_agree() {
+        let (cpu, shape) = (Cpu { isa: Isa::best(), threads: 2 }, [21, 300]);
+        let values: Vec<f32> =
+            (0..21 * 300).map(|n| if n % 997 < 2 { f32::NAN } else { (n * n % 11) as f32 }).collect();
+        let banded = View::contiguous(&values, &shape);
+        let transposed: Vec<f32> = banded.clone().swapped(0, 1).iter().copied().collect();
+        let operands = [banded, View::contiguous(&transposed, &[300, 21]).swapped(0, 1)];
+        for (first, second) in [(false, false), (false, true), (true, false), (true, true)] {
+            let [by_bands, by_rows] = operands.clone().map(|x| {
+                let (mut places, mut totals) = (vec![0; 300], values.clone());
+                Extreme { greatest: first, last: second }.locate(
+                    cpu,
+                    0,
+                    x.clone(),
+                    ViewMut::contiguous(&mut places, &[1, 300]),
+                );
+                let sums = Cumulative { running: Running::Sum, exclusive: first, reverse: second };
+                sums.run(cpu, 0, x.into(), ViewMut::contiguous(&mut totals, &shape));
+                (places, totals.iter().map(|total| total.max(-1.0)).collect::<Vec<_>>())
+            });
+            assert_eq!(by_bands, by_rows);
         }
     }
 

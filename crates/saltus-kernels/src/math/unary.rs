@@ -4,7 +4,7 @@ use num_traits::{PrimInt, WrappingSub};
 
 use super::functions::{self, exp, exp_m1, ln, ln_1p, softplus, tanh};
 use super::map::{each, map_vectors};
-use super::{Activation, Input, Number, map, trigonometry as angles};
+use super::{Activation, Input, Number, doubles, map, trigonometry as angles};
 use crate::simd::{Simd, dispatch};
 use crate::{Cpu, Isa, ViewMut};
 
@@ -183,16 +183,33 @@ fn vectors<S: Simd>(s: S, function: Unary, source: &[f32], target: &mut [f32]) {
     }
 }
 
-pub(super) fn doubles(_: Isa, function: Unary, x: &[f64], y: &mut [f64]) {
-    match function {
-        Unary::Activation(Activation::Relu) => each(x, y, |x| x.greater(0.0)),
-        Unary::Neg => each(x, y, |x| -x),
-        Unary::Abs => each(x, y, f64::abs),
-        Unary::Square => each(x, y, |x| x * x),
-        Unary::Sqrt => each(x, y, f64::sqrt),
-        Unary::Reciprocal => each(x, y, f64::recip),
-        Unary::Exp => each(x, y, f64::exp),
-        _ => each(x, y, |x| function.apply_f64(x)),
+pub(super) fn doubles(isa: Isa, function: Unary, x: &[f64], y: &mut [f64]) {
+    dispatch!(isa, |s| vectorised_doubles(s, function, x, y));
+}
+
+#[inline(always)]
+fn vectorised_doubles<S: Simd>(_: S, function: Unary, source: &[f64], target: &mut [f64]) {
+    macro_rules! table {
+        (|$x:ident| $($pattern:pat => $body:expr,)*) => {
+            match function {
+                $($pattern => each(source, target, #[inline(always)] |$x| $body),)*
+            }
+        };
+    }
+    table! { |x|
+        Unary::Activation(Activation::Relu) => x.greater(0.0),
+        Unary::Activation(Activation::Sigmoid) => (1.0 + doubles::exp::<S>(-x)).recip(),
+        Unary::Activation(Activation::Tanh) => doubles::tanh::<S>(x),
+        Unary::Neg => -x,
+        Unary::Abs => x.abs(),
+        Unary::Square => x * x,
+        Unary::Sqrt => x.sqrt(),
+        Unary::Reciprocal => x.recip(),
+        Unary::Floor => x.floor(),
+        Unary::Ceil => x.ceil(),
+        Unary::Round => x.round_ties_even(),
+        Unary::Exp => doubles::exp::<S>(x),
+        _ => function.apply_f64(x),
     }
 }
 
@@ -267,6 +284,22 @@ mod tests {
                     let near = expected.is_finite() && (y - expected).abs() <= relative * expected.abs() + absolute;
                     let same = y == expected || (y.is_nan() && expected.is_nan());
                     assert!(near || same, "{function:?}({x:e}) is {expected:e}, but {y:e} on {isa}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn double_precision_exponentials_are_within_a_few_places() {
+        let x: Vec<f64> =
+            arguments().into_iter().flat_map(|x| [1.0, 7.9].map(|factor| f64::from(x) * factor)).collect();
+        let mut y = x.clone();
+        for function in [Unary::Exp, Unary::Activation(Activation::Tanh), Unary::Activation(Activation::Sigmoid)] {
+            for isa in Isa::available() {
+                doubles(isa, function, &x, &mut y);
+                for (&x, &y) in x.iter().zip(&y) {
+                    let near = y.to_bits().abs_diff(function.apply_f64(x).to_bits()) <= 4;
+                    assert!(near || (x.is_nan() && y.is_nan()), "{function:?}({x:e}) is not {y:e} on {isa}");
                 }
             }
         }

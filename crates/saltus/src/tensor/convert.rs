@@ -1,7 +1,6 @@
 //! Conversion between element types.
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use saltus_kernels::math::{self, cast};
 use saltus_kernels::threads::with_scratch;
@@ -72,7 +71,7 @@ pub(crate) fn sub_byte(dtype: DType, byte: u8) -> u8 {
 }
 
 fn each<X: Pod, Y: Pod>(x: &[u8], y: &mut [u8], convert: impl Fn(X) -> Y) {
-    cast_slice_mut(y).iter_mut().zip(cast_slice(x)).for_each(|(y, &x)| *y = convert(x));
+    math::each(cast_slice(x), cast_slice_mut(y), convert);
 }
 
 #[derive(Clone, Copy)]
@@ -101,14 +100,22 @@ impl Conversion {
             (BF16, F32) => each(x, y, |bits: u16| u32::from(bits) << 16),
             (F8E8M0, F32) => each(x, y, decode_e8m0),
             _ if is_narrow_float(from) => self.by_way_of(F32, from, x, to, y)?,
-            (F32, F16) => cast_slice_mut::<_, f16>(y).convert_from_f32_slice(cast_slice(x)),
+            (F32, F16) => cast::narrow_f16(self.isa, cast_slice(x), cast_slice_mut(y)),
             (F32, BF16) => each(x, y, bf16::from_f32),
             (F64, F16) => each(x, y, f16::from_f64),
             (F64, BF16) => each(x, y, bf16::from_f64),
             (F64, F8E8M0) => each(x, y, |value| self.encode_e8m0(value)),
             _ if is_narrow_float(to) => self.by_way_of(F64, from, x, to, y)?,
             (I64, U4 | I4 | U2 | I2) => each(x, y, |value: i64| sub_byte(to, value as u8)),
-            (_, U4 | I4 | U2 | I2) => self.by_way_of(I64, from, x, to, y)?,
+            (F64, U4 | I4 | U2 | I2) => {
+                let count = 1i8 << to.bits();
+                let least = if to.is_signed_integer() { -count / 2 } else { 0 };
+                // ONNX leaves floats out of range undefined, and its reference makes them zero.
+                each(x, y, |value: f64| {
+                    Some(value as i8).filter(|whole| (least..least + count).contains(whole)).unwrap_or(0)
+                });
+            }
+            (_, U4 | I4 | U2 | I2) => self.by_way_of(if from.is_float() { F64 } else { I64 }, from, x, to, y)?,
             (_, Bool) => dispatch_number!(from, X => each(x, y, |value: X| u8::from(value != X::default()))),
             _ => dispatch_number!(from, X => dispatch_number!(to, Y => {
                 cast::numbers::<X, Y>(self.isa, cast_slice(x), cast_slice_mut(y));
@@ -190,6 +197,7 @@ mod tests {
     #[test]
     fn narrow_types_wrap_round_and_saturate() {
         assert_eq!(through::<i32, i32>(vec![-9, 7, 8], DType::I4), [7, 7, -8]);
+        assert_eq!(through::<f32, i32>(vec![-9.0, 2.7, 8.0], DType::I4), [0, 2, 0]);
         assert_eq!(through::<f32, f32>(vec![0.0, 3.0, 4.0], DType::F8E8M0)[1..], [4.0, 4.0]);
         assert_eq!(through::<f32, f32>(vec![2049.0, 1e6], DType::F16), [2048.0, f32::INFINITY]);
         assert_eq!(through::<f32, i32>(vec![-1.9, 1e20, f32::NAN], DType::I32), [-1, i32::MAX, 0]);

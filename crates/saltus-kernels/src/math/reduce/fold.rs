@@ -137,8 +137,13 @@ impl<'a, T> Rows<'a, T> {
     }
 }
 
+pub fn fold_doubles(isa: Isa, fold: Fold, rows: Rows<f64>, totals: &mut [f64]) {
+    dispatch!(isa, |_| fold_scalars(isa, fold, rows, totals));
+}
+
+#[inline(always)]
 pub fn fold_scalars<T: Number>(_: Isa, fold: Fold, rows: Rows<T>, totals: &mut [T]) {
-    const CHAINS: usize = 8;
+    const CHAINS: usize = 16;
     specialised!(
         fold,
         for number in 0..rows.count {

@@ -5,7 +5,7 @@
 
 mod fold;
 
-pub(super) use fold::{Fold, Rows, fold_scalars, fold_vectors};
+pub(super) use fold::{Fold, Rows, fold_doubles, fold_scalars, fold_vectors};
 
 use super::Number;
 use crate::copy::tile::{CopyTile, Plane, copier};

@@ -119,9 +119,7 @@ impl Kernel for BitCast {
             return Ok(());
         }
         let valid = |byte: u8| if self.to == DType::Bool { byte.min(1) } else { sub_byte(self.to, byte) };
-        math::map(cpu, 1, x.bits::<u8>()?.into(), y.bits()?, |x, y| {
-            y.iter_mut().zip(x).for_each(|(y, &x)| *y = valid(x))
-        });
+        math::map(cpu, 1, x.bits::<u8>()?.into(), y.bits()?, |x, y| math::each(x, y, valid));
         Ok(())
     }
 }

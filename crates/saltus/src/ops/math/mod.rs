@@ -8,6 +8,7 @@ mod cast;
 mod compare;
 mod cumulative;
 mod dropout;
+mod embedding;
 mod fused;
 mod layer_norm;
 mod norm;
@@ -137,6 +138,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::standard("Where", |node| node.apply(Where)),
     Operator::standard("Xor", |node| node.apply(Binary::Xor)),
     Operator::microsoft("BiasGelu", |node| activations::biased(node, Activation::Gelu)),
+    Operator::microsoft("EmbedLayerNormalization", embedding::build),
     Operator::microsoft("FastGelu", |node| activations::biased(node, Activation::GeluTanh)),
     Operator::microsoft("Gelu", |node| activations::plain(node, Activation::Gelu)),
     Operator::microsoft("QuickGelu", activations::quick_gelu),

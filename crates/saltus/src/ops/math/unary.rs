@@ -76,12 +76,11 @@ impl Kernel for Classify {
     fn run(&self, call: &mut Call) -> Result<()> {
         let (cpu, x, y) = (call.cpu(), call.input(0)?, call.output(0)?.bits()?);
         dispatch!(x.dtype(), [f32, f64], T => math::map(cpu, 1, x.typed::<T>()?.into(), y, |x, y: &mut [u8]| {
-            let pairs = y.iter_mut().zip(x);
             saltus_kernels::dispatch!(cpu.isa, |_| match *self {
-                Self::Nan => pairs.for_each(|(y, x)| *y = x.is_nan().into()),
-                Self::Infinite { positive, negative } => pairs.for_each(|(y, &x)| {
-                    *y = (positive & (x == T::INFINITY) | negative & (x == T::NEG_INFINITY)).into();
-                }),
+                Self::Nan => math::each(x, y, |x| x.is_nan().into()),
+                Self::Infinite { positive, negative } => {
+                    math::each(x, y, |x| (positive & (x == T::INFINITY) | negative & (x == T::NEG_INFINITY)).into());
+                }
             });
         }));
         Ok(())

@@ -1,0 +1,70 @@
+//! The engine under kernels that step along an outer axis, with a vector's lanes on neighbouring rows.
+
+use std::slice::{from_raw_parts, from_raw_parts_mut};
+
+use bytemuck::Pod;
+
+use crate::copy::walk::Walk;
+use crate::{Cpu, View, ViewMut};
+
+/// The most lanes in a band.
+pub(super) const MAX_BAND: usize = 1024;
+/// With fewer lanes than this, it is quicker to transpose.
+pub(super) const MIN_BAND: usize = 8;
+
+/// Some neighbouring lanes of an input and an output, at every place along an axis.
+pub(super) struct Band<X, Y> {
+    x: *const X,
+    y: *mut Y,
+    strides: [usize; 2],
+    /// The number of lanes.
+    pub(super) width: usize,
+    /// The number of places.
+    pub(super) len: usize,
+}
+
+impl<X, Y> Band<X, Y> {
+    /// The lanes of the input and of the output at `place`. An output of size 1 on the axis is the same at each.
+    #[inline(always)]
+    pub(super) fn at(&mut self, place: usize) -> (&[X], &mut [Y]) {
+        assert!(place < self.len);
+        // SAFETY: `for_bands` makes bands of the views' own elements, and gives each to one thread.
+        unsafe {
+            let (x, y) = (self.x.add(place * self.strides[0]), self.y.add(place * self.strides[1]));
+            (from_raw_parts(x, self.width), from_raw_parts_mut(y, self.width))
+        }
+    }
+}
+
+/// Shows `kernel` the operands in bands, and returns true, if another axis than `axis` is innermost in both.
+/// `y` has the shape of `x`, or size 1 on `axis`.
+pub(super) fn for_bands<X: Pod + Sync, Y: Pod + Send + Sync>(
+    cpu: Cpu,
+    axis: usize,
+    x: &View<X>,
+    y: &mut ViewMut<Y>,
+    kernel: &(dyn Fn(Band<X, Y>) + Sync),
+) -> bool {
+    let fits = |at: usize| y.shape()[at] == x.shape()[at] || (at == axis && y.shape()[at] == 1);
+    assert!(x.rank() == y.rank() && (0..x.rank()).all(fits), "{:?} does not match {:?}", y.shape(), x.shape());
+    if x.is_empty() || x.strides()[axis] == 1 {
+        return false;
+    }
+    let mut walk = Walk::new(&[x, y], |other| other != axis);
+    let (lanes, y) = (walk.inner[0], &*y);
+    if lanes.size < MIN_BAND || lanes.strides[..2] != [1, 1] {
+        return false;
+    }
+    let strides = [x.strides()[axis], if y.shape()[axis] == 1 { 0 } else { y.strides()[axis] }];
+    let cpu = cpu.for_work(x.len());
+    let widest = lanes.size.div_ceil(cpu.threads).next_multiple_of(64).min(MAX_BAND);
+    walk.tile([widest, 1]);
+    walk.split(cpu, &|cursor| {
+        while let Some((index, offsets)) = cursor.advance() {
+            let (width, len) = (widest.min(lanes.size - index[0] * widest), x.shape()[axis]);
+            let (x, y) = (x.as_ptr().wrapping_add(offsets[0]), y.as_mut_ptr().wrapping_add(offsets[1]));
+            kernel(Band { x, y, strides, width, len });
+        }
+    });
+    true
+}

@@ -9,7 +9,7 @@ use num_traits::Float;
 use super::{Axes, Axis};
 use crate::copy::walk::split_range;
 use crate::threads::{SharedPtr, with_scratch};
-use crate::{Cpu, Dims, View, ViewMut, dispatch};
+use crate::{Cpu, Dims, Isa, View, ViewMut, dispatch};
 
 /// The input entries that make each output entry of an axis, with their weights.
 #[derive(Clone, Debug, PartialEq)]
@@ -171,5 +171,22 @@ pub fn filter<T: Float + Pod + Send + Sync>(cpu: Cpu, input: View<T>, axes: &[(u
             // SAFETY: each row is in one range only.
             dispatch!(cpu.isa, |_| unsafe { job.write_rows(rows, cache) });
         });
+    });
+}
+
+/// Sets each pixel of `output` to a weighted sum of pixels of `input`, which are all `channels` long.
+///
+/// `taps` holds their numbers and weights, and `ends` where those of each output pixel end in it.
+///
+/// # Panics
+/// If a tap is out of range.
+pub fn mix<T: Float>(isa: Isa, input: &[T], channels: usize, taps: &[(usize, T)], ends: &[usize], output: &mut [T]) {
+    assert_eq!(output.len(), ends.len() * channels, "a set of taps for each pixel");
+    dispatch!(isa, |_| {
+        let mut start = 0;
+        for (sum, &end) in output.chunks_exact_mut(channels).zip(ends) {
+            let taps = &taps[std::mem::replace(&mut start, end)..end];
+            blend(sum, taps, |source| &input[source * channels..][..channels]);
+        }
     });
 }

@@ -5,7 +5,7 @@ mod remap;
 #[cfg(test)]
 mod tests;
 
-pub use filter::{Taps, filter};
+pub use filter::{Taps, filter, mix};
 pub use remap::{AxisMap, remap};
 
 use smallvec::SmallVec;

@@ -30,12 +30,27 @@ pub enum Rounding {
     HalfDown,
     /// The closest, and the higher of two.
     HalfUp,
+    /// The closest, and the even one of two.
+    HalfEven,
     /// The one at or below it.
     Floor,
     /// The one at or above it.
     Ceil,
     /// `Ceil` when shrinking and `Floor` otherwise, as before opset 11.
     Legacy,
+}
+
+impl Rounding {
+    #[inline]
+    pub(super) fn apply(self, position: f64) -> f64 {
+        match self {
+            Self::HalfDown => (position - 0.5).ceil(),
+            Self::HalfUp => (position + 0.5).floor(),
+            Self::HalfEven => position.round_ties_even(),
+            Self::Floor | Self::Legacy => position.floor(),
+            Self::Ceil => position.ceil(),
+        }
+    }
 }
 
 /// How values between entries are found.
@@ -56,6 +71,7 @@ impl Interpolation {
     }
 
     /// The weight of an entry at `distance`.
+    #[inline]
     pub(super) fn weight(self, distance: f64) -> f64 {
         let x = distance.abs();
         match self {
@@ -112,17 +128,10 @@ impl ResizedAxis {
     }
 
     pub fn nearest(&self, rounding: Rounding) -> AxisMap {
-        let source = |entry| {
-            let position = self.position(entry);
-            let nearest = match rounding {
-                _ if self.is_outside(entry) => return AxisMap::OUTSIDE,
-                Rounding::HalfDown => (position - 0.5).ceil(),
-                Rounding::HalfUp => position + 0.5,
-                Rounding::Legacy if self.scale < 1.0 => position.ceil(),
-                Rounding::Floor | Rounding::Legacy => position,
-                Rounding::Ceil => position.ceil(),
-            };
-            (nearest as usize).min(self.size - 1)
+        let rounding = if rounding == Rounding::Legacy && self.scale < 1.0 { Rounding::Ceil } else { rounding };
+        let source = |entry| match self.is_outside(entry) {
+            true => AxisMap::OUTSIDE,
+            false => (rounding.apply(self.position(entry)) as usize).min(self.size - 1),
         };
         (0..self.len).map(source).collect()
     }

@@ -7,7 +7,7 @@ use saltus_kernels::sample::{Taps, filter};
 use super::interpolation::ResizedAxis;
 use super::{Coordinates, Interpolation, Rounding};
 use crate::graph::Context;
-use crate::ops::index::{follow_input, remap};
+use crate::ops::index::{as_size, follow_input, listed_axes, remap};
 use crate::ops::prelude::*;
 use crate::ops::shape::listed_sizes;
 
@@ -113,10 +113,6 @@ impl Resize {
         }
     }
 
-    fn resolved_axes(&self, rank: usize) -> Result<Dims> {
-        self.axes.as_ref().map_or_else(|| Ok((0..rank).collect()), |axes| resolve_axes(axes, rank))
-    }
-
     /// The one scale that takes sizes `from` towards sizes `to`, unless each axis has its own.
     fn shared_scale(&self, from: &[i64], to: &[i64]) -> Option<f64> {
         let ratios = from.iter().zip(to).map(|(&from, &to)| to as f64 / from as f64);
@@ -149,7 +145,6 @@ impl Resize {
                 let Some(sizes) = listed_sizes(sizes)? else { return Ok(None) };
                 check_count("sizes", sizes.len())?;
                 if self.aspect == AspectPolicy::Stretch {
-                    let as_size = |size: Dim| if size.lower_bound().is_some() { size } else { Dim::unknown() };
                     return Ok(Some(sizes.into_iter().map(as_size).collect()));
                 }
                 let known = |sizes: &[Dim]| sizes.iter().map(Dim::known).collect::<Option<Vec<i64>>>();
@@ -164,7 +159,7 @@ impl Resize {
     /// The axes along which entries move, given the shapes before and after.
     fn changed_axes(&self, call: &Call, from: &[usize], to: &[usize]) -> Result<Vec<ResizedAxis>> {
         let floats = |slot| call.optional(slot).map_or(Ok(Vec::new()), |list| list.to_f64s());
-        let (axes, scales, region) = (self.resolved_axes(from.len())?, floats(SCALES)?, floats(REGION)?);
+        let (axes, scales, region) = (listed_axes(self.axes.as_deref(), from.len())?, floats(SCALES)?, floats(REGION)?);
         let fits = region.is_empty() || region.len() == 2 * axes.len();
         ensure!(fits, Shape, "the region of interest of {} axes cannot be {region:?}", axes.len());
         let shared = match call.optional(SIZES).filter(|_| self.aspect != AspectPolicy::Stretch) {
@@ -252,7 +247,7 @@ impl Op for Resize {
     fn infer(&self, inputs: Facts) -> Result<Vec<Fact>> {
         let data = inputs.get(0)?;
         let Some(mut shape) = data.shape().map(Shape::from) else { return Ok(vec![Fact::unranked(data.dtype)]) };
-        let axes = self.resolved_axes(shape.len())?;
+        let axes = listed_axes(self.axes.as_deref(), shape.len())?;
         let from: Shape = axes.iter().map(|&axis| shape[axis].clone()).collect();
         let sizes = self.new_sizes(&from, inputs)?;
         for (index, &axis) in axes.iter().enumerate() {

@@ -2,7 +2,7 @@
 
 use saltus_kernels::sample::{AxisMap, remap};
 
-use super::{check_indices, resolve_index};
+use super::{check_indices, index_list, resolve_index};
 use crate::ops::prelude::*;
 
 /// Takes the entries of one axis of input 0 that input 1 lists.
@@ -66,11 +66,9 @@ impl Kernel for Gather {
         let (data, indices, output) = (call.input(0)?, call.input(1)?, call.output(0)?);
         let axis = resolve_axis(self.axis, data.rank())?;
         let mut map = AxisMap { head: Dims::from_elem(0, indices.len()), ..AxisMap::default() };
-        dispatch!(indices.dtype(), [i32, i64], I => {
-            for (entry, index) in map.head.iter_mut().zip(indices.as_slice::<I>()?) {
-                *entry = resolve_index(index.to_i64(), data.shape()[axis])?;
-            }
-        });
+        for (entry, &index) in map.head.iter_mut().zip(&*index_list(&indices)?) {
+            *entry = resolve_index(index, data.shape()[axis])?;
+        }
         let mut shape = Dims::from_slice(data.shape());
         shape[axis] = indices.len();
         dispatch_width!(data.dtype(), T => {

@@ -2,6 +2,8 @@
 
 use saltus_kernels::sample::AxisMap;
 
+use super::listed_axes;
+use crate::graph::Context;
 use crate::ops::prelude::*;
 
 /// Adds entries around input 0, or removes them where a pad is negative.
@@ -39,7 +41,7 @@ pub(super) fn build(node: &mut NodeBuilder) -> Result<Vec<ValueId>> {
 
 /// Pairs up `pads`, which lists the starts of `axes` and then their ends, for each of `rank` axes.
 fn by_axis<T: Clone + From<i32>>(pads: &[T], axes: Option<&[i64]>, rank: usize) -> Result<Vec<[T; 2]>> {
-    let axes = axes.map_or_else(|| Ok((0..rank).collect()), |axes| resolve_axes(axes, rank))?;
+    let axes = listed_axes(axes, rank)?;
     ensure!(pads.len() == 2 * axes.len(), Shape, "{} axes take twice as many pads, not {}", axes.len(), pads.len());
     let mut pairs = vec![[0.into(), 0.into()]; rank];
     for (index, &axis) in axes.iter().enumerate() {
@@ -63,11 +65,12 @@ impl Pad {
 
 impl PadMode {
     /// The sources of an axis of `size` that becomes `len` long. Entries are removed before any are added.
-    pub(crate) fn map(self, size: usize, before: i64, len: usize) -> Result<AxisMap> {
+    pub(crate) fn map(self, context: &Context, size: usize, before: i64, len: usize) -> Result<AxisMap> {
         let start = before.min(0).unsigned_abs().min(size as u64) as usize;
         let added = before.clamp(0, len as i64) as usize;
         let kept = (size - start).min(len - added);
         ensure!(kept > 0 || self == Self::Constant, Shape, "an empty axis can only be padded with a constant");
+        context.check_allocation(DType::U64, len - kept)?;
         let last = kept as i64 - 1;
         let source = |position: i64| match self {
             Self::Constant => AxisMap::OUTSIDE,
@@ -112,8 +115,7 @@ impl Kernel for Pad {
         for (axis, pads) in by_axis(&call.input(1)?.to_i64s()?, axes.as_deref(), data.rank())?.into_iter().enumerate() {
             if pads != [0, 0] {
                 let (size, len) = (data.shape()[axis], output.shape()[axis]);
-                call.context.check_allocation(DType::U64, len.saturating_sub(size))?;
-                maps.push((axis, self.mode.map(size, pads[0], len)?));
+                maps.push((axis, self.mode.map(call.context, size, pads[0], len)?));
             }
         }
         super::remap(call.cpu(), &data, &maps, call.optional(2), output)

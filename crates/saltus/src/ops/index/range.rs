@@ -1,5 +1,6 @@
 //! Range.
 
+use super::{TASK_LEN, check_scalar};
 use crate::ops::prelude::*;
 
 /// The numbers from input 0 up to, but not including, input 1, in steps of input 2.
@@ -43,9 +44,7 @@ impl Op for Range {
 
     fn infer(&self, inputs: Facts) -> Result<Vec<Fact>> {
         let (dtype, operands) = (inputs.common_dtype(0..3)?, [inputs.get(0)?, inputs.get(1)?, inputs.get(2)?]);
-        for operand in operands {
-            ensure!(operand.len().is_none_or(|len| len == 1), Shape, "a range is given by scalars, not by {operand}");
-        }
+        ["start", "limit", "delta"].iter().zip(operands).try_for_each(|(name, fact)| check_scalar(name, fact))?;
         let range = match dtype {
             DType::I16 | DType::I32 | DType::I64 => integer_range(dtype, operands)?,
             DType::F16 | DType::BF16 | DType::F32 | DType::F64 => float_range(dtype, operands)?,
@@ -56,10 +55,9 @@ impl Op for Range {
 }
 
 fn fill<T: Number>(call: &mut Call) -> Result<()> {
-    const CHUNK: usize = 1 << 14;
     let (start, step, output) = (call.slice::<T>(0)?[0], call.slice::<T>(2)?[0], call.output_slice::<T>(0)?);
-    call.cpu().for_work(output.len()).for_each_chunk(output, CHUNK, |chunk, elements| {
-        for (element, index) in elements.iter_mut().zip((chunk * CHUNK) as i64..) {
+    call.cpu().for_work(output.len()).for_each_chunk(output, TASK_LEN, |chunk, elements| {
+        for (element, index) in elements.iter_mut().zip((chunk * TASK_LEN) as i64..) {
             *element = match T::DTYPE.is_float() {
                 true => T::from_f64(start.to_f64() + step.to_f64() * index as f64),
                 false => T::from_i64(start.to_i64().wrapping_add(step.to_i64().wrapping_mul(index))),

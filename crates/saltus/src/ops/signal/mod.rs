@@ -1,5 +1,27 @@
-//! signal
+//! Fourier transforms, and the windows and filter banks that go with them.
 
-use super::Operator;
+mod fourier;
+mod mel;
+mod window;
 
-pub(super) const OPERATORS: &[Operator] = &[];
+pub use fourier::{Dft, Stft};
+pub use mel::MelWeights;
+pub use window::CosineWindow;
+
+use super::math::Cast;
+use super::prelude::*;
+
+pub(super) const OPERATORS: &[Operator] = &[
+    Operator::standard("BlackmanWindow", |node| window::build(node, [0.42, 0.5, 0.08])),
+    Operator::standard("DFT", fourier::build_dft),
+    Operator::standard("HammingWindow", window::build_hamming),
+    Operator::standard("HannWindow", |node| window::build(node, [0.5, 0.5, 0.0])),
+    Operator::standard("MelWeightMatrix", |node| apply_and_cast(node, MelWeights)),
+    Operator::standard("STFT", fourier::build_stft),
+];
+
+/// Adds an operator that gives `float64`, and casts that to the type that the node asks for.
+fn apply_and_cast(node: &mut NodeBuilder, op: impl Op) -> Result<Vec<ValueId>> {
+    let (dtype, exact) = (node.attribute_or("output_datatype", DType::F32)?, node.apply(op)?[0]);
+    Ok(vec![Cast::if_needed(node, exact, dtype)?])
+}

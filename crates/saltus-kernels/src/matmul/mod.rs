@@ -25,6 +25,7 @@ mod paired_loop;
 mod pairing;
 pub(crate) mod panels;
 mod plain;
+mod stored;
 #[cfg(test)]
 mod tests;
 mod tiles;
@@ -35,3 +36,4 @@ pub(crate) use pack::pack_into;
 pub use packed::PackedMatrix;
 pub use panels::Format;
 pub use plain::{Ring, multiply_plain};
+pub use stored::Stored;

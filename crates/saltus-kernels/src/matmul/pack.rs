@@ -10,7 +10,7 @@ pub(crate) fn pack_into<'a>(isa: Isa, matrix: &View<f32>, target: &'a mut [f32])
     let (source, depth) = (Source::new(matrix), matrix.shape()[0]);
     assert!(target.len() >= Panels::packed_len(isa, depth, source.columns));
     for panel in PanelCut::new(isa, source.columns).ranges() {
-        let piece = Piece { first_row: 0, rows: depth, column: panel.start, width: panel.len() };
+        let piece = Piece { rows: depth, column: panel.start, width: panel.len() };
         // SAFETY: the piece lies in the matrix, and the target holds every panel.
         unsafe { piece.gather(isa, std::slice::from_ref(&source), target.as_mut_ptr().add(panel.start * depth)) };
     }
@@ -19,17 +19,14 @@ pub(crate) fn pack_into<'a>(isa: Isa, matrix: &View<f32>, target: &'a mut [f32])
 
 /// A matrix to pack.
 pub(super) struct Source {
-    start: *const f32,
+    pub(super) start: *const f32,
     pub(super) columns: usize,
-    row_stride: usize,
-    column_stride: usize,
+    pub(super) row_stride: usize,
+    pub(super) column_stride: usize,
 }
 
-// SAFETY: the pointer is only read, while the view that it came from is borrowed.
-unsafe impl Sync for Source {}
-
 impl Source {
-    pub(super) fn new(matrix: &View<f32>) -> Self {
+    fn new(matrix: &View<f32>) -> Self {
         let (&[_, columns], &[row_stride, column_stride]) = (matrix.shape(), matrix.strides()) else {
             panic!("a matrix has two axes");
         };
@@ -37,9 +34,8 @@ impl Source {
     }
 }
 
-/// Some rows of one panel.
+/// The columns of one panel, in all the rows of the matrices that they are taken from.
 pub(super) struct Piece {
-    pub(super) first_row: usize,
     pub(super) rows: usize,
     pub(super) column: usize,
     pub(super) width: usize,
@@ -73,7 +69,7 @@ impl Piece {
         let (mut skipped, mut filled) = (self.column, 0);
         for source in sources {
             let columns = source.columns.saturating_sub(skipped).min(self.width - filled);
-            let start = source.start.wrapping_add(self.first_row * source.row_stride + skipped * source.column_stride);
+            let start = source.start.wrapping_add(skipped * source.column_stride);
             let part = Source { start, columns, ..*source };
             // SAFETY: these columns lie in the source, and in the piece from `filled` on.
             dispatch!(isa, |s| unsafe {

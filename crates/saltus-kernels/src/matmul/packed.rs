@@ -3,23 +3,23 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use half::f16;
-
 use super::block::{Rows, Target, multiply_block};
 use super::converted::Quick;
 use super::int16::Int16Matrix;
-use super::pack::{Piece, Source};
+use super::pack::Piece;
 use super::pairing::Pairing;
 use super::panels::{Format, PanelCut, Panels};
+use super::stored::{Stored, read_block, sample_fits};
 use crate::simd::dispatch;
-use crate::threads::SharedPtr;
+use crate::threads::{SharedPtr, with_scratch};
 use crate::{Buffer, Cpu, Isa, View};
 
 /// Smaller matrices stay in `f32`: they live in the cache, where widening would only cost time.
 const MIN_NARROWED_LEN: usize = 1 << 14;
-/// A task packs this many rows of [`TASK_PANELS`] panels, which keeps its reads and its writes in long runs.
-const TASK_ROWS: usize = 128;
-const TASK_PANELS: usize = 4;
+/// The elements that one task packs, which stay in the level 2 cache from being fetched to being placed.
+const TASK_LEN: usize = 1 << 16;
+/// The longest run of adjacent elements in a task.
+const TASK_RUN: usize = 1 << 12;
 
 /// A constant right operand, packed once for one instruction set.
 pub struct PackedMatrix {
@@ -36,20 +36,19 @@ pub struct PackedMatrix {
 impl PackedMatrix {
     /// Packs a `[depth, columns]` matrix of any strides, in 16 bits if every element fits exactly.
     pub fn new(cpu: Cpu, matrix: &View<f32>) -> Self {
-        Self::side_by_side(cpu, std::slice::from_ref(matrix))
+        assert_eq!(matrix.rank(), 2, "a matrix has two axes");
+        Self::side_by_side(cpu, &[matrix])
     }
 
     /// Packs matrices of one depth as if they were joined along their columns.
-    pub fn side_by_side(cpu: Cpu, parts: &[View<f32>]) -> Self {
-        let depth = parts[0].shape()[0];
-        assert!(parts.iter().all(|part| part.rank() == 2 && part.shape()[0] == depth), "matrices of one depth");
-        let sources: Vec<_> = parts.iter().map(Source::new).collect();
-        let columns = sources.iter().map(|source| source.columns).sum();
+    pub fn side_by_side(cpu: Cpu, parts: &[&dyn Stored]) -> Self {
+        let (depth, columns) = (parts[0].sizes()[0], parts.iter().map(|part| part.sizes()[1]).sum());
+        assert!(parts.iter().all(|part| part.sizes()[0] == depth), "matrices of one depth");
         let narrow = depth * columns >= MIN_NARROWED_LEN && PanelCut::new(cpu.isa, columns).standard_end > 0;
         [Format::Bf16, Format::F16, Format::F32]
             .into_iter()
-            .filter(|&format| format == Format::F32 || narrow && parts.iter().all(|part| sample_fits(part, format)))
-            .find_map(|format| Self::pack_as(cpu, &sources, format, depth, columns))
+            .filter(|&format| format == Format::F32 || narrow && parts.iter().all(|&part| sample_fits(part, format)))
+            .find_map(|format| Self::pack_as(cpu, parts, format, depth, columns))
             .expect("every float fits f32")
             .paired_if(cpu, cpu.isa.has_spare_adders())
     }
@@ -79,26 +78,40 @@ impl PackedMatrix {
         self.rounded.is_some()
     }
 
-    fn pack_as(cpu: Cpu, sources: &[Source], format: Format, depth: usize, columns: usize) -> Option<Self> {
+    fn pack_as(cpu: Cpu, parts: &[&dyn Stored], format: Format, depth: usize, columns: usize) -> Option<Self> {
         let cut = PanelCut::new(cpu.isa, columns);
         // SAFETY: the tasks below write every byte, or the buffer is dropped unread.
         let data = unsafe { Buffer::try_unfilled(Panels::packed_bytes(cut, format, depth)) }.expect("out of memory");
         let packed = Self { isa: cpu.isa, depth, columns, format, data, rounded: None, pairing: None };
         let (target, lossy) = (SharedPtr(packed.data.start()), AtomicBool::new(false));
-        let row_tasks = depth.div_ceil(TASK_ROWS);
-        cpu.for_work(depth * columns).for_each(cut.count().div_ceil(TASK_PANELS) * row_tasks, |task| {
-            let (first_panel, first_row) = (task / row_tasks * TASK_PANELS, task % row_tasks * TASK_ROWS);
-            let rows = TASK_ROWS.min(depth - first_row);
-            for column in (first_panel..cut.count().min(first_panel + TASK_PANELS)).map(|panel| cut.start(panel)) {
-                let width = cut.width_at(column);
-                let stored = if column < cut.standard_end { format } else { Format::F32 };
-                let offset = column * depth * format.bytes() + first_row * width * stored.bytes();
-                let piece = Piece { first_row, rows, column, width };
-                // SAFETY: the piece lies in the sources, and its place in the buffer is this task's alone.
-                if !lossy.load(Relaxed) && !unsafe { piece.store(cpu.isa, sources, stored, target.get().add(offset)) } {
-                    lossy.store(true, Relaxed);
-                }
+        let task_rows = match parts[0].is_column_major() {
+            true => depth.clamp(1, TASK_LEN / cut.width),
+            false => (TASK_LEN / cut.padded.clamp(1, TASK_RUN)).next_power_of_two().min(depth.max(1)),
+        };
+        let (task_panels, row_tasks) = ((TASK_LEN / task_rows).div_ceil(cut.width), depth.div_ceil(task_rows));
+        let task_panels =
+            if cut.padded <= TASK_RUN && !parts[0].is_column_major() { cut.count().max(1) } else { task_panels };
+        cpu.for_work(depth * columns).for_each(cut.count().div_ceil(task_panels) * row_tasks, |task| {
+            let (first_panel, first_row) = (task / row_tasks * task_panels, task % row_tasks * task_rows);
+            let (panels, rows) =
+                (first_panel..cut.count().min(first_panel + task_panels), task_rows.min(depth - first_row));
+            let block = cut.start(panels.start)..cut.start(panels.end);
+            if lossy.load(Relaxed) {
+                return;
             }
+            with_scratch(rows * block.len(), |room| {
+                let sources = read_block(parts, [first_row..first_row + rows, block.clone()], room);
+                for column in panels.map(|panel| cut.start(panel)) {
+                    let width = cut.width_at(column);
+                    let stored = if column < cut.standard_end { format } else { Format::F32 };
+                    let offset = column * depth * format.bytes() + first_row * width * stored.bytes();
+                    let piece = Piece { rows, column: column - block.start, width };
+                    // SAFETY: the piece lies in the sources, and its place in the buffer is this task's alone.
+                    if !unsafe { piece.store(cpu.isa, &sources, stored, target.get().add(offset)) } {
+                        lossy.store(true, Relaxed);
+                    }
+                }
+            });
         });
         (!lossy.into_inner()).then_some(packed)
     }
@@ -166,14 +179,4 @@ impl PackedMatrix {
     pub(crate) fn panels(&self) -> Panels<'_> {
         Panels::formatted(self.isa, &self.data, self.format, self.depth, self.columns)
     }
-}
-
-/// Whether a few scattered elements fit `format`, which spares most matrices a doomed attempt.
-fn sample_fits(matrix: &View<f32>, format: Format) -> bool {
-    let (depth, columns) = (matrix.shape()[0], matrix.shape()[1]);
-    matrix.is_empty()
-        || (0..32).map(|i| *matrix.get(&[i * 7 % depth, i * 13 % columns])).all(|value| match format {
-            Format::Bf16 => value.to_bits() as u16 == 0,
-            _ => f16::from_f32(value).to_f32() == value,
-        })
 }

@@ -125,7 +125,7 @@ fn weights_shrink_to_16_bits_only_when_that_loses_nothing() {
         let (a, b) = (View::contiguous(&a, &[1, rows, depth]), View::contiguous(&weights, &[1, depth, columns]));
         check(&a, &b, &Epilogue::default(), 1e-4, |cpu, out| {
             let part = |start, len| b.clone().selected(0, 0).narrowed(1, start, len);
-            let packed = PackedMatrix::side_by_side(cpu, &[part(0, 21), part(21, 100), part(121, 29)]);
+            let packed = PackedMatrix::side_by_side(cpu, &[&part(0, 21), &part(21, 100), &part(121, 29)]);
             assert_eq!(packed.format(), format);
             for column in [0, 5, 22, 127, 149] {
                 let mut read = vec![0.0; depth];
@@ -262,5 +262,19 @@ fn weights_that_are_not_finite_stay_in_floats() {
         let mut weights = noise(64 * 128, 1);
         weights[777] = spoiler;
         assert!(!PackedMatrix::new(cpu, &View::contiguous(&weights, &[64, 128])).with_int16(cpu).has_int16());
+    }
+}
+
+#[test]
+fn long_rows_and_long_columns_are_packed_in_blocks() {
+    let (cpu, weights) = (Cpu { isa: Isa::best(), threads: 2 }, noise(4300 * 70, 1));
+    let wide = View::contiguous(&weights, &[70, 4300]);
+    for matrix in [wide.clone(), wide.swapped(0, 1)] {
+        let packed = PackedMatrix::new(cpu, &matrix);
+        for column in (0..packed.columns()).rev().step_by(23) {
+            let mut read = vec![0.0; packed.depth()];
+            packed.read_column(column, &mut read);
+            assert!(read.iter().eq(matrix.clone().selected(1, column).iter()));
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::MatMul;
 use super::equation::{Equation, Label, Labelled};
-use crate::graph::{Context, evaluate};
+use crate::graph::{Context, Role, evaluate};
 use crate::ops::math::{Axes, Binary, Reduce, Reduction};
 use crate::ops::prelude::*;
 use crate::ops::shape::{Concat, Reshape, ShapeOf, Transpose};
@@ -217,6 +217,10 @@ impl Op for Diagonal {
 
     fn halves(&self) -> Halves {
         Halves::Either
+    }
+
+    fn role(&self, _inputs: Facts) -> Role {
+        Role::View
     }
 }
 

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use saltus_kernels::matmul::PackedMatrix;
 
-use super::weights;
+use super::weights::{self, Weights};
+use crate::ops::index::resolve_index;
 use crate::ops::prelude::*;
 
 /// Gathers columns of a `float32` matrix `[width, entries]` as rows: the result is `[indices…, width]`.
@@ -30,20 +31,15 @@ impl Op for TiedEmbedding {
     }
 
     fn prepare(&self, inputs: Facts, prepare: &Prepare) -> Result<Option<Prepared>> {
-        let Some(matrix) = weights::packable(inputs.get(0)?) else { return Ok(None) };
-        Ok(Some(Prepared::new(Packed(weights::pack(&[matrix], prepare)?), [0])))
+        let Some(matrix) = Weights::of(inputs.get(0)?) else { return Ok(None) };
+        Ok(Some(Prepared::new(Packed(weights::pack(vec![matrix], prepare)?), [0])))
     }
 }
 
 /// Fills each row of the output with `read` of its index.
 fn look_up(call: &mut Call, [width, entries]: [usize; 2], read: &(dyn Fn(usize, &mut [f32]) + Sync)) -> Result<()> {
-    let resolve = |index: i64| {
-        let entry = usize::try_from(if index < 0 { index + entries as i64 } else { index }).ok();
-        entry
-            .filter(|&entry| entry < entries)
-            .ok_or_else(|| error!(Shape, "index {index} is out of range for {entries} entries"))
-    };
-    let indices = call.input(1)?.to_i64s()?.into_iter().map(resolve).collect::<Result<Vec<_>>>()?;
+    let indices =
+        call.input(1)?.to_i64s()?.into_iter().map(|index| resolve_index(index, entries)).collect::<Result<Vec<_>>>()?;
     let out = call.output_slice::<f32>(0)?;
     // Every element of a column lies in a cache line of its own.
     call.cpu().for_work(16 * out.len()).for_each_chunk(out, width, |row, target| read(indices[row], target));

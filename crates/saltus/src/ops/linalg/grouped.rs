@@ -5,7 +5,7 @@ use std::sync::Arc;
 use saltus_kernels::matmul::{Epilogue, PackedMatrix, multiply_packed};
 
 use super::matmul::{multiply_any, product_flops};
-use super::weights;
+use super::weights::{self, Weights};
 use crate::ops::prelude::*;
 use crate::ops::shape::Transpose;
 
@@ -53,12 +53,14 @@ impl Op for GroupedMatMul {
     }
 
     fn prepare(&self, inputs: Facts, prepare: &Prepare) -> Result<Option<Prepared>> {
-        let is_stored = |stack: &&Tensor| !stack.is_empty() && !stack.layout().may_repeat();
-        let Some(stack) = inputs.get(1)?.constant().filter(is_stored).filter(|it| it.dtype() == DType::F32) else {
+        let Some(stack) = inputs.get(1)?.constant().filter(|it| !it.is_empty() && !it.layout().may_repeat()) else {
             return Ok(None);
         };
-        let pack = |group| weights::pack(&[&stack.relaid(stack.layout().select(0, group))], prepare);
-        Ok(Some(Prepared::new(Packed((0..stack.shape()[0]).map(pack).collect::<Result<_>>()?), [1])))
+        let matrices: Vec<_> =
+            (0..stack.shape()[0]).map(|group| stack.relaid(stack.layout().select(0, group))).collect();
+        let Some(groups) = matrices.iter().map(Weights::new).collect::<Option<Vec<_>>>() else { return Ok(None) };
+        let packed = groups.into_iter().map(|group| weights::pack(vec![group], prepare));
+        Ok(Some(Prepared::new(Packed(packed.collect::<Result<_>>()?), [1])))
     }
 
     fn flops(&self, inputs: Facts, outputs: &[Fact]) -> u64 {

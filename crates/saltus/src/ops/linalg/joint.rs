@@ -5,7 +5,7 @@ use std::sync::Arc;
 use saltus_kernels::matmul::{Epilogue, PackedMatrix, multiply, multiply_packed};
 
 use super::matmul::{arrange_rows, product_flops, product_shape};
-use super::weights;
+use super::weights::{self, Weights};
 use crate::ops::prelude::*;
 
 const FIRST_MATRIX: usize = 2;
@@ -44,8 +44,8 @@ impl Op for JointMatMul {
 
     fn prepare(&self, inputs: Facts, prepare: &Prepare) -> Result<Option<Prepared>> {
         let slots = FIRST_MATRIX..inputs.slots();
-        let parts: Option<Vec<_>> = slots.clone().map(|slot| weights::packable(inputs.optional(slot)?)).collect();
-        parts.map(|parts| Ok(Prepared::new(Packed(weights::pack(&parts, prepare)?), slots))).transpose()
+        let parts: Option<Vec<_>> = slots.clone().map(|slot| Weights::of(inputs.optional(slot)?)).collect();
+        parts.map(|parts| Ok(Prepared::new(Packed(weights::pack(parts, prepare)?), slots))).transpose()
     }
 
     fn flops(&self, inputs: Facts, outputs: &[Fact]) -> u64 {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use saltus_kernels::math::Activation;
 use saltus_kernels::matmul::{Combine, Epilogue, Output, PackedMatrix, multiply, multiply_packed, multiply_plain};
 
-use super::weights;
+use super::weights::{self, Weights};
 use crate::ops::prelude::*;
 
 const BIAS: usize = 2;
@@ -86,8 +86,8 @@ impl Op for MatMul {
     }
 
     fn prepare(&self, inputs: Facts, prepare: &Prepare) -> Result<Option<Prepared>> {
-        let Some(b) = weights::packable(inputs.get(1)?) else { return Ok(None) };
-        Ok(Some(Prepared::new(Packed { op: *self, weights: weights::pack(&[b], prepare)? }, [1])))
+        let Some(b) = Weights::of(inputs.get(1)?) else { return Ok(None) };
+        Ok(Some(Prepared::new(Packed { op: *self, weights: weights::pack(vec![b], prepare)? }, [1])))
     }
 
     fn flops(&self, inputs: Facts, outputs: &[Fact]) -> u64 {

@@ -19,6 +19,7 @@ pub use grouped::GroupedMatMul;
 pub use joint::JointMatMul;
 pub use matmul::MatMul;
 pub use saltus_kernels::matmul::Combine;
+pub(crate) use weights::Weights;
 
 use super::Operator;
 

@@ -1,11 +1,12 @@
 use saltus_kernels::math::Activation;
 
 use crate::graph::Op;
+use crate::ops::index::Gather;
 use crate::ops::linalg::MatMul;
 use crate::ops::math::{Binary, Unary};
-use crate::ops::shape::Reshape;
+use crate::ops::shape::{Reshape, Transpose};
 use crate::passes::prelude::*;
-use crate::testing::{random, rewritten};
+use crate::testing::{random, rewritten, run};
 
 /// A graph under construction, and values for its inputs.
 #[derive(Default)]
@@ -133,4 +134,44 @@ fn siblings_merge_unless_they_differ_in_input_or_epilogue() {
     let operators = model.operators(&outputs);
     let count = |name: &str| operators.iter().filter(|operator| *operator == name).count();
     assert_eq!([count("JointMatMul"), count("MatMul")], [1, 2], "{operators:?}");
+}
+
+/// The operators that look rows up in `table` and then, if there is a `projection`, multiply them by it.
+fn embedding_operators(table: Tensor, projection: Option<Tensor>) -> Vec<String> {
+    let mut model = Model::default();
+    let (table, indices) = (model.graph.add_constant(table), model.feed(Tensor::vector([3i64, -1, 700])));
+    let mut y = model.add(Gather { axis: 0 }, &[table, indices]);
+    if let Some(projection) = projection {
+        let projection = model.graph.add_constant(projection);
+        y = model.add(MatMul::default(), &[y, projection]);
+    }
+    model.operators(&[y])
+}
+
+/// `matrix` with its last element changed to one that needs every bit of a `float32`.
+fn spoiled(matrix: &Tensor) -> Tensor {
+    let mut elements = matrix.to_vec::<f32>().unwrap();
+    elements[matrix.len() - 1] = 0.1;
+    Tensor::new(elements, matrix.shape()).unwrap()
+}
+
+#[test]
+fn a_table_is_tied_only_to_its_exact_transpose() {
+    let table = random(&[2100, 32], 1);
+    let copy = run(&Transpose::last_two(2), &[&table]).unwrap().remove(0);
+    let view = table.relaid(table.layout().swap_axes(0, 1));
+    assert_eq!(embedding_operators(table.clone(), Some(spoiled(&copy))), ["Gather", "MatMul"]);
+    for projection in [copy, view] {
+        assert_eq!(embedding_operators(table.clone(), Some(projection)), ["TiedEmbedding", "MatMul"]);
+    }
+}
+
+#[test]
+fn a_table_is_narrowed_only_if_every_element_fits() {
+    for dtype in [DType::BF16, DType::F16] {
+        let cast = |tensor: Tensor, dtype| tensor.cast(dtype, crate::Cpu::serial()).unwrap();
+        let table = cast(cast(random(&[2100, 32], 1), dtype), DType::F32);
+        assert_eq!(embedding_operators(spoiled(&table), None), ["Gather"]);
+        assert_eq!(embedding_operators(table, None), ["Gather", "Cast"]);
+    }
 }

@@ -1,11 +1,15 @@
 //! Convolution as a matrix product whose rows are the windows, read from the image without being unfolded.
 
+use std::ops::Range;
+
+use super::filters::Filters;
 use super::image::{Block, Blocks, Image, share};
 use super::job::Job;
 use super::stage::{Staged, with_staged};
 use crate::Cpu;
+use crate::matmul::PackedMatrix;
 use crate::matmul::block::{Rows, multiply_block};
-use crate::matmul::panels::Panels;
+use crate::matmul::panels::PanelCut;
 
 /// The inputs and outputs that a block keeps in the level 2 cache.
 const BLOCK_ELEMENTS: usize = 48 << 10;
@@ -13,9 +17,17 @@ const BLOCK_ELEMENTS: usize = 48 << 10;
 const MIN_BLOCK_PIXELS: usize = 96;
 const TASKS_PER_THREAD: usize = 4;
 
-/// Runs `job`, whose channels form `groups` groups that each have a packed `[taps × inputs, outputs]` matrix.
-pub(super) fn run<'a>(cpu: Cpu, job: &Job, groups: usize, matrix: &(dyn Fn(usize) -> Panels<'a> + Sync)) {
-    let (pixels, cut, outputs) = (job.output.pixels(), matrix(0).cut, job.output.channels / groups);
+/// A `[taps × inputs, outputs]` matrix for each group.
+#[derive(Clone, Copy)]
+pub(super) enum Weights<'a> {
+    Matrix(&'a PackedMatrix),
+    Filters(&'a Filters),
+}
+
+/// Runs `job`, whose channels form `groups` groups.
+pub(super) fn run(cpu: Cpu, job: &Job, groups: usize, weights: Weights) {
+    let (pixels, outputs) = (job.output.pixels(), job.output.channels / groups);
+    let cut = PanelCut::new(cpu.isa, outputs);
     let cpu = cpu.for_work((pixels.max(4) * cut.padded).saturating_mul(job.window.taps() * job.input.channels) / 8);
     let fresh_inputs: usize = job.window.0.iter().map(|axis| axis.stride.min(axis.kernel)).product();
     let cached_pixels = BLOCK_ELEMENTS / (fresh_inputs * job.input.channels + job.output.channels);
@@ -24,9 +36,14 @@ pub(super) fn run<'a>(cpu: Cpu, job: &Job, groups: usize, matrix: &(dyn Fn(usize
     let shared_pixels = pixels.div_ceil(tasks).max(MIN_BLOCK_PIXELS.min(pixels.div_ceil(tasks.div_ceil(panels))));
     let heavy = job.output.channels >= pixels && panels >= cpu.threads;
     let block_pixels =
-        if heavy { 4 * MIN_BLOCK_PIXELS } else { cached_pixels.max(MIN_BLOCK_PIXELS).min(shared_pixels) };
+        if heavy { 2 * MIN_BLOCK_PIXELS + 4 } else { cached_pixels.max(MIN_BLOCK_PIXELS).min(shared_pixels) };
     let blocks = Blocks::new(job.output.sizes, block_pixels);
-    let parts = tasks.div_ceil(blocks.count()).min(panels);
+    // Each part stages its inputs anew.
+    let parts = if blocks.count() >= tasks || !heavy && blocks.count().is_multiple_of(cpu.threads) {
+        1
+    } else {
+        cpu.threads.min(panels)
+    };
     cpu.for_each(parts * blocks.count(), |task| {
         let (block, panels) = (blocks.get(task % blocks.count()), share(panels, parts, task / blocks.count()));
         let multiply_groups = |staged: &Staged<f32>| {
@@ -35,7 +52,7 @@ pub(super) fn run<'a>(cpu: Cpu, job: &Job, groups: usize, matrix: &(dyn Fn(usize
                 let staged = Staged { start: staged.start.wrapping_add(group * staged.group_stride), ..*staged };
                 let columns = column(panels.start)..column(panels.end);
                 // SAFETY: no other task has these columns of this block.
-                unsafe { multiply(&job.group(group, groups), &block, &staged, &matrix(group), columns) };
+                unsafe { multiply(&job.group(group, groups), &block, &staged, (weights, group), columns) };
             }
         };
         // SAFETY: the block has the input's samples.
@@ -45,13 +62,26 @@ pub(super) fn run<'a>(cpu: Cpu, job: &Job, groups: usize, matrix: &(dyn Fn(usize
 
 /// # Safety
 /// `staged` holds the windows of `block`, and no other task has these outputs.
-unsafe fn multiply(job: &Job, block: &Block, staged: &Staged<f32>, matrix: &Panels, columns: std::ops::Range<usize>) {
+unsafe fn multiply(
+    job: &Job,
+    block: &Block,
+    staged: &Staged<f32>,
+    (weights, group): (Weights, usize),
+    columns: Range<usize>,
+) {
     let pixel_stride = |image: &Image<f32>| Image { sizes: block.sizes, ..*image }.pixel_stride();
     let multiply_rows = |windows: &[usize], first| {
         let rows = Rows::indirect(staged.start, windows, staged.segments, staged.len);
         let target = job.target(first, |image| pixel_stride(image).unwrap_or(image.strides[3]));
         // SAFETY: the caller's promise.
-        unsafe { multiply_block(&rows, matrix, columns.clone(), &target) };
+        unsafe {
+            match weights {
+                Weights::Matrix(matrix) => matrix.multiply_block(&rows, columns.clone(), &target),
+                Weights::Filters(filters) => {
+                    multiply_block(&rows, &filters.group(group).panels(), columns.clone(), &target)
+                }
+            }
+        }
     };
     if pixel_stride(&job.output).is_some() && job.residual.is_none_or(|(_, image)| pixel_stride(&image).is_some()) {
         return multiply_rows(staged.windows, block.first);

@@ -3,11 +3,12 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crate::matmul::pack_into;
+use crate::copy::copy;
 use crate::matmul::panels::{PanelCut, Panels};
+use crate::matmul::{PackedMatrix, pack_into};
 use crate::simd::dispatch;
 use crate::threads::{SharedPtr, with_scratch};
-use crate::{Buffer, Cpu, Isa, View};
+use crate::{Buffer, Cpu, Isa, View, ViewMut};
 
 /// The input channels that one task packs.
 const TASK_INPUTS: usize = 32;
@@ -58,6 +59,18 @@ impl Filters {
         let len = Panels::packed_len(self.isa, self.taps * self.inputs, self.outputs);
         GroupFilters { all: self, data: &self.data[group * len..][..len] }
     }
+}
+
+/// Packs row-major weights of the shape `[outputs, inputs, taps]` as a `[taps × inputs, outputs]` matrix.
+pub(super) fn matrix(cpu: Cpu, weights: &[f32], [outputs, inputs, taps]: [usize; 3]) -> PackedMatrix {
+    let pack = |rows: &[f32]| PackedMatrix::new(cpu, &View::contiguous(rows, &[outputs, taps * inputs]).swapped(0, 1));
+    if taps == 1 {
+        return pack(weights);
+    }
+    let mut by_tap = Buffer::zeroed(weights.len());
+    let target = ViewMut::contiguous(&mut by_tap, &[outputs, taps, inputs]);
+    copy(cpu, View::contiguous(weights, &[outputs, inputs, taps]).swapped(1, 2), target);
+    pack(&by_tap)
 }
 
 /// The matrix of one group.

@@ -36,7 +36,7 @@ use self::filters::Filters;
 use self::image::Image;
 use self::job::Job;
 use crate::math::Activation;
-use crate::matmul::{Combine, Epilogue, PackedMatrix, multiply_packed};
+use crate::matmul::{Combine, Epilogue, Output, PackedMatrix, multiply_packed};
 use crate::{Buffer, Cpu, Isa, Layout, View, ViewMut};
 
 /// An input with no more channels than this is as quick to read in planes as with its channels innermost.
@@ -47,8 +47,30 @@ pub const MAX_PLANAR_CHANNELS: usize = 4;
 pub struct Fused<'a> {
     /// The activation.
     pub activation: Activation,
-    /// A tensor of the output's shape, with its channels innermost, to combine with the result.
-    pub residual: Option<(Combine, View<'a, f32>)>,
+    /// What to combine the result with, and how.
+    pub residual: Option<(Combine, Residual<'a>)>,
+}
+
+/// A tensor of the output's shape.
+#[derive(Clone, Debug)]
+pub enum Residual<'a> {
+    /// One with its channels innermost.
+    Apart(View<'a, f32>),
+    /// What the output holds before the call.
+    InOutput,
+}
+
+/// What a convolution is packed from.
+#[derive(Clone, Debug)]
+pub struct Parameters<'a> {
+    /// Contiguous, with the window's axes last.
+    pub weights: View<'a, f32>,
+    /// An element for each output channel.
+    pub bias: Option<&'a [f32]>,
+    /// The number of groups that the channels form.
+    pub groups: usize,
+    /// Whether products may run in `i16` where that is faster.
+    pub int16: bool,
 }
 
 /// The weights and the bias of a convolution, packed for one instruction set.
@@ -64,27 +86,28 @@ pub struct Convolution {
 }
 
 enum Weights {
-    Pointwise(PackedMatrix),
+    /// `[taps × inputs, outputs]`, in whatever form multiplies fastest.
+    Matrix(PackedMatrix),
     Depthwise(Depthwise),
     Filters(Filters),
 }
 
 impl Convolution {
-    /// Packs contiguous `[outputs, inputs / groups, kernel…]` weights, and a bias for each output.
-    pub fn new(cpu: Cpu, weights: &View<f32>, bias: Option<&[f32]>, groups: usize) -> Self {
-        let (&[outputs, group_inputs], kernel_shape) = weights.shape().split_first_chunk().expect("weights of rank 3");
+    /// Packs `[outputs, inputs / groups, kernel…]` weights. The window's pads do not matter yet.
+    pub fn new(cpu: Cpu, window: &Window, parameters: &Parameters) -> Self {
+        let &Parameters { ref weights, bias, groups, int16 } = parameters;
+        let ([outputs, group_inputs], kernel, taps) =
+            ([0, 1].map(|axis| weights.shape()[axis]), window.kernel(), window.taps());
         assert!(groups > 0 && outputs.is_multiple_of(groups), "the outputs do not divide into groups");
-        let mut kernel = [1; MAX_SPATIAL_AXES];
-        kernel[MAX_SPATIAL_AXES - kernel_shape.len()..].copy_from_slice(kernel_shape);
-        let taps: usize = kernel.iter().product();
+        assert_eq!(weights.len(), outputs * group_inputs * taps, "the weights do not fit the window");
         let elements = weights.as_slice().expect("contiguous weights");
-        let weights = if taps == 1 && groups == 1 {
-            let matrix = View::contiguous(elements, &[outputs, group_inputs]).swapped(0, 1);
-            Weights::Pointwise(PackedMatrix::new(cpu, &matrix))
-        } else if group_inputs == 1 && outputs == groups {
+        let weights = if group_inputs == 1 && outputs == groups && (groups > 1 || taps > 1) {
             Weights::Depthwise(Depthwise::new(elements, outputs, taps))
-        } else {
+        } else if groups > 1 || winograd::may_win(cpu.isa, window, [group_inputs, outputs], int16) {
             Weights::Filters(Filters::new(cpu, elements, [groups, outputs / groups, group_inputs, taps]))
+        } else {
+            let matrix = filters::matrix(cpu, elements, [outputs, group_inputs, taps]);
+            Weights::Matrix(if int16 { matrix.with_int16(cpu) } else { matrix })
         };
         let mut padded_bias = Buffer::zeroed(outputs + cpu.isa.lanes());
         if let Some(bias) = bias {
@@ -107,40 +130,44 @@ impl Convolution {
         assert_eq!(self.isa.without_dot(), cpu.isa.without_dot(), "packed for another instruction set");
         assert!(input.rank() == output.rank() && input.shape()[0] == output.shape()[0], "the batches differ");
         assert!((input.shape()[1], output.shape()[1]) == (self.inputs, self.outputs), "the channels do not fit");
-        assert!(
-            window.kernel() == self.kernel && fused.residual.as_ref().is_none_or(|r| r.1.shape() == output.shape())
-        );
+        assert_eq!(window.kernel(), self.kernel, "packed for another window");
         if output.is_empty() {
             return;
         }
         let job = self.job(window, &input, fused, &output);
         match &self.weights {
             Weights::Depthwise(weights) => weights.run(cpu, &job),
-            Weights::Pointwise(matrix) if job.is_matrix_product() => {
+            Weights::Matrix(matrix) if job.is_matrix_product() => {
                 let order = Layout::channels_last_order(input.rank());
-                let residual = fused.residual.clone().map(|(combine, view)| (combine, view.permuted(&order)));
+                let (residual, holds_residual) = match &fused.residual {
+                    Some((combine, Residual::Apart(view))) => (Some((*combine, view.clone().permuted(&order))), None),
+                    other => (None, other.as_ref().map(|(combine, _)| *combine)),
+                };
                 let bias = Some(&self.bias[..self.outputs]);
                 let epilogue = Epilogue { bias, activation: fused.activation, residual, ..Epilogue::default() };
-                multiply_packed(cpu, &input.permuted(&order), matrix, &epilogue, output.permuted(&order));
+                let output = Output { view: output.permuted(&order), holds_residual };
+                multiply_packed(cpu, &input.permuted(&order), matrix, &epilogue, output);
             }
-            Weights::Pointwise(matrix) => direct::run(cpu, &job, 1, &|_| matrix.panels()),
-            Weights::Filters(filters) => match winograd::Plan::choose(cpu.isa, &job.group(0, self.groups), filters) {
-                Some(plan) => {
-                    (0..self.groups).for_each(|g| plan.run(cpu, &job.group(g, self.groups), filters.group(g)))
+            Weights::Matrix(matrix) => direct::run(cpu, &job, 1, direct::Weights::Matrix(matrix)),
+            Weights::Filters(filters) => {
+                let groups = self.groups;
+                match winograd::Plan::choose(cpu.isa, &job.group(0, groups), filters) {
+                    Some(plan) => (0..groups).for_each(|it| plan.run(cpu, &job.group(it, groups), filters.group(it))),
+                    None => direct::run(cpu, &job, groups, direct::Weights::Filters(filters)),
                 }
-                None => direct::run(cpu, &job, self.groups, &|group| filters.group(group).panels()),
-            },
+            }
         }
     }
 
     fn job(&self, window: &Window, input: &View<f32>, fused: &Fused, output: &ViewMut<f32>) -> Job<'_> {
-        Job {
-            window: *window,
-            input: Image::input(input),
-            output: Image::output(output).channels_last(),
-            bias: &self.bias,
-            activation: fused.activation,
-            residual: fused.residual.as_ref().map(|(combine, view)| (*combine, Image::input(view).channels_last())),
-        }
+        let (input, image) = (Image::input(input), Image::output(output).channels_last());
+        let residual = fused.residual.as_ref().map(|(combine, residual)| match residual {
+            Residual::Apart(view) => {
+                assert_eq!(view.shape(), output.shape(), "the residual does not fit");
+                (*combine, Image::input(view).channels_last())
+            }
+            Residual::InOutput => (*combine, image),
+        });
+        Job { window: *window, input, output: image, bias: &self.bias, activation: fused.activation, residual }
     }
 }

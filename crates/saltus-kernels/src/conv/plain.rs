@@ -8,14 +8,14 @@ use super::window::Window;
 use crate::{Cpu, View, ViewMut};
 
 /// Contiguous weights, a bias for each output if any, and the number of groups.
-type Parameters<'a, T> = (&'a [T], Option<&'a [T]>, usize);
+type Operands<'a, T> = (&'a [T], Option<&'a [T]>, usize);
 
 /// Convolves with `[outputs, inputs / groups, kernel…]` weights. Both images have their channels innermost.
 pub fn convolve_plain<T: Float + Send + Sync>(
     cpu: Cpu,
     window: &Window,
     input: View<T>,
-    parameters: Parameters<T>,
+    parameters: Operands<T>,
     output: ViewMut<T>,
 ) {
     let taps = window.taps();
@@ -30,7 +30,7 @@ pub fn convolve_transposed_plain<T: Float + Send + Sync>(
     cpu: Cpu,
     window: &Window,
     input: View<T>,
-    parameters: Parameters<T>,
+    parameters: Operands<T>,
     output: ViewMut<T>,
 ) {
     let taps = window.taps();
@@ -49,7 +49,7 @@ fn sum_windows<T: Float + Send + Sync>(
     cpu: Cpu,
     taps: usize,
     input: View<T>,
-    (weights, bias, groups): Parameters<T>,
+    (weights, bias, groups): Operands<T>,
     output: ViewMut<T>,
     strides: impl Fn(usize, usize) -> [usize; 2],
     sources: impl Fn(&Image<T>, Pixel, &mut dyn FnMut(usize, &[T])) + Sync,

@@ -109,12 +109,24 @@ impl Case {
                 Some(Combine::MultiplyAfter) => self.activation.apply_f64(*value) * residual,
             };
         }
-        let fused = Fused { activation: self.activation, residual: self.combine.map(|it| (it, residual.view())) };
+        let fused = Fused {
+            activation: self.activation,
+            residual: self.combine.map(|it| (it, Residual::Apart(residual.view()))),
+        };
         for isa in float_sets() {
             let weights = View::contiguous(&weights, &shape);
-            let convolution = Convolution::new(Cpu { isa, threads: 2 }, &weights, Some(&bias), self.groups);
+            let convolution = Convolution::new(
+                Cpu { isa, threads: 2 },
+                &self.window(),
+                &Parameters { weights, bias: Some(&bias), groups: self.groups, int16: false },
+            );
             let [alone, threaded] = [1, 3].map(|threads| {
                 let mut output = Tensor { data: blank.data.clone(), layout: blank.layout.clone() };
+                let mut fused = fused.clone();
+                if let Some((_, held)) = fused.residual.as_mut().filter(|_| self.gap > 0) {
+                    crate::copy::copy(ONE_THREAD, residual.view(), output.view_mut());
+                    *held = Residual::InOutput;
+                }
                 run(Cpu { isa, threads }, &convolution, &fused, output.view_mut());
                 output.data
             });
@@ -184,7 +196,7 @@ fn winograd_case() -> impl Strategy<Value = Case> {
             });
             prop::collection::vec(axis, rank)
         });
-    cases(axes, &[[1, 3, 5], [1, 16, 17], [1, 70, 2], [1, 2, 100]])
+    cases(axes, &[[1, 7, 5], [1, 16, 17], [1, 70, 2], [1, 5, 100]])
 }
 
 proptest! {
@@ -222,7 +234,8 @@ proptest! {
         let parameters = (&widened(&weights)[..], Some(&widened(&bias)[..]), case.groups);
         convolve_transposed_plain(ONE_THREAD, &window, input.widened().view(), parameters, expected.view_mut());
         let cpu = Cpu { isa: Isa::best(), threads: 2 };
-        TransposedConvolution::new(cpu, &window, &View::contiguous(&weights, &shape), Some(&bias), case.groups)
+        let weights = View::contiguous(&weights, &shape);
+        TransposedConvolution::new(cpu, &window, &Parameters { weights, bias: Some(&bias), groups: case.groups, int16: false })
             .run(cpu, &window, input.view(), Activation::Identity, output.view_mut());
         assert_close(&output.data, &expected.data, 1e-5);
     }
@@ -265,7 +278,7 @@ proptest! {
 fn winograd_keeps_its_factors_over_many_blocks() {
     let axis = WindowAxis { kernel: 3, pads: [1, 1], ..WindowAxis::POINT };
     let (activation, combine) = (Activation::Relu, None);
-    let case = Case { axes: vec![(axis, 42); 2], batch: 1, groups: 1, channels: [2, 97], gap: 0, activation, combine };
+    let case = Case { axes: vec![(axis, 42); 2], batch: 1, groups: 1, channels: [5, 97], gap: 0, activation, combine };
     assert_eq!(case.check_winograd(&case.input()), 2);
 }
 

@@ -4,7 +4,7 @@
 //! all use the same taps, on neighbouring inputs, and no product is spent on the zeros between inputs.
 
 use super::window::{MAX_SPATIAL_AXES, Window, WindowAxis};
-use super::{Convolution, Fused};
+use super::{Convolution, Fused, Parameters};
 use crate::copy::copy;
 use crate::math::Activation;
 use crate::{Cpu, Dims, Layout, View, ViewMut};
@@ -19,6 +19,7 @@ pub struct TransposedConvolution {
 struct Phase {
     /// Along each axis. The phase's other taps follow at even distances.
     first_taps: [usize; MAX_SPATIAL_AXES],
+    window: Window,
     convolution: Convolution,
 }
 
@@ -32,8 +33,9 @@ fn tap_step(axis: &WindowAxis) -> usize {
 }
 
 impl TransposedConvolution {
-    /// Packs contiguous `[inputs, outputs / groups, kernel…]` weights. The window's pads do not matter yet.
-    pub fn new(cpu: Cpu, window: &Window, weights: &View<f32>, bias: Option<&[f32]>, groups: usize) -> Self {
+    /// Packs `[inputs, outputs / groups, kernel…]` weights. The window's pads do not matter yet.
+    pub fn new(cpu: Cpu, window: &Window, parameters: &Parameters) -> Self {
+        let &Parameters { ref weights, bias, groups, .. } = parameters;
         let ([inputs, group_outputs], [depth, height, width]) =
             ([0, 1].map(|axis| weights.shape()[axis]), window.kernel());
         let shape = [groups, inputs / groups, group_outputs, depth, height, width];
@@ -51,7 +53,16 @@ impl TransposedConvolution {
             // Later taps take earlier inputs.
             filters.chunks_exact_mut(kernel.iter().product()).for_each(<[f32]>::reverse);
             let shape = [groups * group_outputs, inputs / groups, kernel[0], kernel[1], kernel[2]];
-            Phase { first_taps, convolution: Convolution::new(cpu, &View::contiguous(&filters, &shape), bias, groups) }
+            let unpadded = Window([0, 1, 2].map(|axis| {
+                let along = &window.0[axis];
+                WindowAxis {
+                    kernel: kernel[axis],
+                    dilation: tap_step(along) * along.dilation / along.stride,
+                    ..WindowAxis::POINT
+                }
+            }));
+            let parameters = Parameters { weights: View::contiguous(&filters, &shape), ..*parameters };
+            Phase { first_taps, window: unpadded, convolution: Convolution::new(cpu, &unpadded, &parameters) }
         });
         let bias = bias.map_or_else(|| vec![0.0; groups * group_outputs], <[f32]>::to_vec);
         Self { window: *window, phases: phases.collect(), bias }
@@ -66,14 +77,12 @@ impl TransposedConvolution {
         }
         let skipped = MAX_SPATIAL_AXES + 2 - output.rank();
         for phase in &self.phases {
-            let (mut target, mut phase_window) = (output.reborrow(), Window::new(&[]));
+            let (mut target, mut phase_window) = (output.reborrow(), phase.window);
             for (axis, along) in window.0.iter().enumerate().skip(skipped) {
-                let (kernel, stride) = (phase.convolution.kernel[axis], along.stride as isize);
-                let dilation = tap_step(along) * along.dilation / along.stride;
+                let (reach, stride) = (phase.window.0[axis].extent() as isize - 1, along.stride as isize);
                 // The output that the first input reaches through the phase's first tap.
                 let origin = (phase.first_taps[axis] * along.dilation) as isize - along.pads[0];
-                let pad = ((kernel - 1) * dilation) as isize + origin.div_euclid(stride);
-                phase_window.0[axis] = WindowAxis { kernel, stride: 1, dilation, pads: [pad, 0] };
+                phase_window.0[axis].pads[0] = reach + origin.div_euclid(stride);
                 let (axis, first) = (axis + 2 - skipped, origin.rem_euclid(stride) as usize);
                 let len = target.shape()[axis].saturating_sub(first).div_ceil(along.stride);
                 target = target.sliced(axis, first, len, along.stride);

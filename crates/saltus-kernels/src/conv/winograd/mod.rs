@@ -19,10 +19,11 @@ use smallvec::SmallVec;
 use self::block::Worker;
 use self::scheme::{MAX_PAIRS, Scheme};
 use self::tiles::{TileAxis, Tiles};
+use super::MAX_PLANAR_CHANNELS;
 use super::filters::{Filters, GroupFilters};
 use super::image::share;
 use super::job::Job;
-use super::window::WindowAxis;
+use super::window::{Window, WindowAxis};
 use crate::matmul::panels::PanelCut;
 use crate::{Cpu, Isa};
 
@@ -42,6 +43,19 @@ pub(crate) fn knob(name: &str, default: usize) -> usize {
 const MAX_PAIRS_IN_IMAGES: usize = 2;
 /// Blocks hold a multiple of this many tiles, which suits the heights of the micro-kernels.
 const TILE_UNIT: usize = 6;
+
+/// Whether the algorithm can beat a packed matrix on some image, given the numbers of inputs and outputs.
+pub(super) fn may_win(isa: Isa, window: &Window, [inputs, outputs]: [usize; 2], int16: bool) -> bool {
+    let [depth, height, width] = &window.0;
+    // Stride 2 saves too little to beat a matrix in `i16`, or to repay transforming large filters.
+    let is_outrun =
+        width.stride > 1 && (int16 || inputs * outputs > knob("S2MAX", 128) * 256 && isa.has_spare_adders());
+    depth.kernel == 1
+        && transform::has_factors(height, width)
+        && inputs > MAX_PLANAR_CHANNELS
+        && !is_outrun
+        && knob("WINO", 1) == 1
+}
 
 /// How one shape of job is computed. Nothing that affects rounding depends on the number of threads.
 #[derive(Clone, Copy, Debug)]

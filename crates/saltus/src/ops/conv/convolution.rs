@@ -1,6 +1,6 @@
 //! Conv and FusedConv.
 
-use saltus_kernels::conv::{Convolution, Fused, Window, convolve_plain};
+use saltus_kernels::conv::{Convolution, Fused, Parameters, Residual, Window, convolve_plain};
 use saltus_kernels::math::Activation;
 use saltus_kernels::matmul::Combine;
 
@@ -99,18 +99,30 @@ pub(super) fn float_dtype(inputs: Facts, is_linear: bool) -> Result<DType> {
     Ok(dtype)
 }
 
-/// Weights and a bias to pack.
-pub(super) type Parameters = (Tensor, Option<Tensor>);
-
-/// Inputs 1 and 2 in row-major order, if they are `float32` constants.
-pub(super) fn constant_parameters(inputs: Facts, cpu: Cpu) -> Result<Option<Parameters>> {
+/// Calls `pack` with inputs 1 and 2, if they are `float32` constants, and keeps the kernel that it makes.
+pub(super) fn prepare_with<K: Kernel>(
+    inputs: Facts,
+    prepare: &Prepare,
+    groups: usize,
+    pack: impl FnOnce(&Parameters) -> K,
+) -> Result<Option<Prepared>> {
     let (weights, bias) = (inputs.get(1)?.constant(), inputs.optional(2).map(Fact::constant));
-    let is_packable = |weights: &&Tensor| weights.dtype() == DType::F32 && (3..=5).contains(&weights.rank());
-    let (Some(weights), None | Some(Some(_))) = (weights.filter(is_packable), bias) else { return Ok(None) };
     // The shape rule has checked nothing until it has seen the input's rank.
     let is_checked = inputs.get(0)?.rank().is_some();
-    let bias = bias.flatten().map(|bias| bias.contiguous(cpu)).transpose()?;
-    Ok(is_checked.then_some((weights.contiguous(cpu)?, bias)))
+    let (Some(weights), None | Some(Some(_))) = (weights.filter(|it| it.dtype() == DType::F32 && is_checked), bias)
+    else {
+        return Ok(None);
+    };
+    let (weights, bias) = (weights.contiguous(prepare.cpu)?, bias.flatten().map(Tensor::to_vec).transpose()?);
+    let int16 = prepare.precision == Precision::Fast;
+    let parameters = Parameters { weights: weights.view().typed()?, bias: bias.as_deref(), groups, int16 };
+    Ok(Some(Prepared::new(pack(&parameters), [1, 2])))
+}
+
+/// Inputs 1 and 2 of a `float32` step that was not prepared.
+pub(super) fn parameters_of<'a>(call: &Call<'a>, groups: usize) -> Result<Parameters<'a>> {
+    let bias = call.optional(2).map(|bias| bias.as_slice()).transpose()?;
+    Ok(Parameters { weights: call.input(1)?.typed()?, bias, groups, int16: false })
 }
 
 impl Op for Conv {
@@ -134,9 +146,7 @@ impl Op for Conv {
     }
 
     fn prepare(&self, inputs: Facts, prepare: &Prepare) -> Result<Option<Prepared>> {
-        let Some((weights, bias)) = constant_parameters(inputs, prepare.cpu)? else { return Ok(None) };
-        let bias = bias.as_ref().map(Tensor::as_slice).transpose()?;
-        Ok(Some(Prepared::new(PackedConv::new(self, prepare.cpu, &weights.view().typed()?, bias), [1, 2])))
+        prepare_with(inputs, prepare, self.groups, |parameters| PackedConv::new(self, prepare.cpu, parameters))
     }
 
     fn flops(&self, inputs: Facts, outputs: &[Fact]) -> u64 {
@@ -155,8 +165,7 @@ impl Kernel for Conv {
     fn run(&self, call: &mut Call) -> Result<()> {
         let (cpu, input, weights, bias) = (call.cpu(), call.input(0)?, call.input(1)?, call.optional(2));
         if input.dtype() == DType::F32 {
-            let bias = bias.map(|bias| bias.as_slice()).transpose()?;
-            return PackedConv::new(self, cpu, &weights.typed()?, bias).run(call);
+            return PackedConv::new(self, cpu, &parameters_of(call, self.groups)?).run(call);
         }
         let window = self.sliding.window(&weights.shape()[2..], &input.shape()[2..]);
         let parameters = (weights.as_slice::<f64>()?, bias.map(|bias| bias.as_slice()).transpose()?, self.groups);
@@ -172,9 +181,10 @@ struct PackedConv {
 }
 
 impl PackedConv {
-    fn new(op: &Conv, cpu: Cpu, weights: &View<f32>, bias: Option<&[f32]>) -> Self {
-        let convolution = Convolution::new(cpu, weights, bias, op.groups);
-        Self { op: op.clone(), kernel: weights.shape()[2..].into(), convolution }
+    fn new(op: &Conv, cpu: Cpu, parameters: &Parameters) -> Self {
+        let kernel = &parameters.weights.shape()[2..];
+        let convolution = Convolution::new(cpu, &op.sliding.window_with(kernel, |_, _| None), parameters);
+        Self { op: op.clone(), kernel: kernel.into(), convolution }
     }
 
     /// Convolves once for each entry of the axes along which the residual is longer than the convolution's result.
@@ -183,13 +193,14 @@ impl PackedConv {
         let own_size =
             |axis: usize| if axis < 2 { input.shape()[axis] } else { axes[axis - 2].count(input.shape()[axis]) };
         let repeats = |&axis: &usize| axis != 1 && output.shape()[axis] > 1 && own_size(axis) == 1;
-        let Some((axis, (combine, residual))) =
-            fused.residual.as_ref().and_then(|it| Some(((0..output.rank()).find(repeats)?, it)))
-        else {
+        let Some(axis) = fused.residual.as_ref().and_then(|_| (0..output.rank()).find(repeats)) else {
             return self.convolution.run(cpu, window, input.clone(), fused, output);
         };
         for index in 0..output.shape()[axis] {
-            let fused = Fused { residual: Some((*combine, residual.clone().narrowed(axis, index, 1))), ..*fused };
+            let mut fused = fused.clone();
+            if let Some((_, Residual::Apart(residual))) = &mut fused.residual {
+                *residual = residual.clone().narrowed(axis, index, 1);
+            }
             self.convolve(cpu, window, input, &fused, output.reborrow().narrowed(axis, index, 1));
         }
     }
@@ -198,13 +209,17 @@ impl PackedConv {
 impl Kernel for PackedConv {
     fn arrange(&self, arrangement: &mut Arrangement) {
         self.op.arrange(arrangement);
+        if arrangement.input(3).is_some() {
+            arrangement.may_overwrite(3);
+        }
         arrangement.accept_if(0, |layout| self.convolution.accepts(layout));
     }
 
     fn run(&self, call: &mut Call) -> Result<()> {
         let (input, output) = (call.input(0)?.typed::<f32>()?, call.output(0)?.typed()?);
         let residual = call.optional(3).map(|residual| residual.typed()).transpose()?;
-        let residual = self.op.residual.zip(residual.and_then(|residual| residual.broadcasted(output.shape())));
+        let residual = residual.and_then(|residual| residual.broadcasted(output.shape()));
+        let residual = self.op.residual.map(|combine| (combine, residual.map_or(Residual::InOutput, Residual::Apart)));
         let window = self.op.sliding.window(&self.kernel, &input.shape()[2..]);
         self.convolve(call.cpu(), &window, &input, &Fused { activation: self.op.activation, residual }, output);
         Ok(())

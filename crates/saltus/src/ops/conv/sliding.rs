@@ -57,6 +57,12 @@ impl Sliding {
     pub fn check(&self, kernel: &[usize]) -> Result<()> {
         let rank = kernel.len();
         ensure!((1..=MAX_SPATIAL_AXES).contains(&rank), Shape, "a window has 1 to {MAX_SPATIAL_AXES} axes, not {rank}");
+        self.check_lists(kernel)
+    }
+
+    /// As [`Sliding::check`], for any number of axes.
+    pub(super) fn check_lists(&self, kernel: &[usize]) -> Result<()> {
+        let rank = kernel.len();
         for (name, list) in [("kernel sizes", kernel), ("strides", &self.strides), ("dilations", &self.dilations)] {
             let fits = list.is_empty() || list.len() == rank && !list.contains(&0);
             ensure!(fits, InvalidModel, "the {name} must be {rank} positive numbers, but are {list:?}");

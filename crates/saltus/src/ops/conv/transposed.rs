@@ -1,9 +1,9 @@
 //! ConvTranspose.
 
-use saltus_kernels::conv::{TransposedConvolution, Window, WindowAxis, convolve_transposed_plain};
+use saltus_kernels::conv::{Parameters, TransposedConvolution, Window, WindowAxis, convolve_transposed_plain};
 use saltus_kernels::math::Activation;
 
-use super::convolution::{Conv, check_bias, constant_parameters, float_dtype, image_and_weights};
+use super::convolution::{Conv, check_bias, float_dtype, image_and_weights, parameters_of, prepare_with};
 use super::sliding::{Padding, Sliding, arrange_image_output, take_channels_last};
 use crate::ops::prelude::*;
 
@@ -91,9 +91,7 @@ impl Op for ConvTranspose {
     }
 
     fn prepare(&self, inputs: Facts, prepare: &Prepare) -> Result<Option<Prepared>> {
-        let Some((weights, bias)) = constant_parameters(inputs, prepare.cpu)? else { return Ok(None) };
-        let bias = bias.as_ref().map(Tensor::as_slice).transpose()?;
-        Ok(Some(Prepared::new(Packed::new(self, prepare.cpu, &weights.view().typed()?, bias), [1, 2])))
+        prepare_with(inputs, prepare, self.groups, |parameters| Packed::new(self, prepare.cpu, parameters))
     }
 
     fn flops(&self, inputs: Facts, _outputs: &[Fact]) -> u64 {
@@ -111,8 +109,7 @@ impl Kernel for ConvTranspose {
     fn run(&self, call: &mut Call) -> Result<()> {
         let (cpu, input, weights, bias) = (call.cpu(), call.input(0)?, call.input(1)?, call.optional(2));
         if input.dtype() == DType::F32 {
-            let bias = bias.map(|bias| bias.as_slice()).transpose()?;
-            return Packed::new(self, cpu, &weights.typed()?, bias).run(call);
+            return Packed::new(self, cpu, &parameters_of(call, self.groups)?).run(call);
         }
         let output = call.output(0)?.typed::<f64>()?;
         let window = self.window(&weights.shape()[2..], &input.shape()[2..], &output.shape()[2..]);
@@ -129,10 +126,10 @@ struct Packed {
 }
 
 impl Packed {
-    fn new(op: &ConvTranspose, cpu: Cpu, weights: &View<f32>, bias: Option<&[f32]>) -> Self {
-        let kernel = &weights.shape()[2..];
+    fn new(op: &ConvTranspose, cpu: Cpu, parameters: &Parameters) -> Self {
+        let kernel = &parameters.weights.shape()[2..];
         let window = op.sliding.window_with(kernel, |_, _| None);
-        let convolution = TransposedConvolution::new(cpu, &window, weights, bias, op.groups);
+        let convolution = TransposedConvolution::new(cpu, &window, parameters);
         Self { op: op.clone(), kernel: kernel.into(), convolution }
     }
 }

@@ -25,7 +25,7 @@ impl Op for MaxUnpool {
 
     fn infer(&self, inputs: Facts) -> Result<Vec<Fact>> {
         let (input, indices, rank) = (inputs.get(0)?, inputs.get(1)?, self.kernel.len() + 2);
-        self.sliding.check(&self.kernel)?;
+        self.sliding.check_lists(&self.kernel)?;
         ensure!(input.rank().is_none_or(|it| it == rank), Shape, "the input must have rank {rank}, but is {input}");
         let expected = input.like(DType::I64);
         ensure!(indices.agrees_with(&expected), Shape, "the indices must be {expected}, but are {indices}");

@@ -22,6 +22,7 @@ pub use compare::Where;
 pub use cumulative::Accumulate;
 pub use dropout::DropoutMask;
 pub use layer_norm::LayerNorm;
+pub(crate) use operands::{follow_first, follow_inputs};
 pub use reduce::{Axes, Locate, Reduce};
 pub use saltus_kernels::math::{
     Activation, Binary, Comparison, Cumulative, Extreme, LocalResponse, Program, Reduction, Running, Step, Unary,

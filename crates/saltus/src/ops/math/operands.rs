@@ -57,7 +57,7 @@ pub(super) fn track<const N: usize>(inputs: Facts, result: Fact, element: impl F
 }
 
 /// Takes inputs in any layout, and gives output 0 in the memory order of those that fill it, or wherever it is wanted.
-pub(super) fn follow_inputs(arrangement: &mut Arrangement) {
+pub(crate) fn follow_inputs(arrangement: &mut Arrangement) {
     arrangement.accept_all();
     arrangement.output_accepts(0, |_| true);
     let layouts = || (0..arrangement.slots()).filter_map(|slot| Some((slot, arrangement.input(slot)?)));
@@ -121,7 +121,7 @@ pub(super) fn clamped(node: &mut NodeBuilder, x: ValueId, low: f64, high: f64) -
 }
 
 /// Takes input 0 in any layout, and gives output 0 in the same memory order, or wherever it is wanted.
-pub(super) fn follow_first(arrangement: &mut Arrangement) {
+pub(crate) fn follow_first(arrangement: &mut Arrangement) {
     arrangement.accept(0);
     arrangement.output_accepts(0, |_| true);
     if let Some(x) = arrangement.input(0).filter(|x| !x.is_contiguous()) {

@@ -5,6 +5,7 @@ mod element;
 
 mod convert;
 mod dtype;
+mod growth;
 pub mod minifloat;
 mod owned;
 mod storage;

@@ -1,0 +1,155 @@
+//! The checked operands of one attention, as its tasks read them.
+
+use super::span::{Span, Spans};
+use super::{Attention, Scoring, Undefined};
+use crate::{Cpu, Layout, View, ViewMut};
+
+/// The rows of a `[batch, heads, rows, _]` operand.
+#[derive(Clone, Copy)]
+pub(super) struct Heads {
+    start: *mut f32,
+    strides: [usize; 3],
+}
+
+// SAFETY: the pointer alone does nothing, and each use of it is in an `unsafe` block of its own.
+unsafe impl Sync for Heads {}
+
+impl Heads {
+    pub fn new(start: *const f32, layout: &Layout) -> Self {
+        assert!(layout.rank() == 4 && (layout.is_unit_stride(3) || layout.is_empty()), "rows must be adjacent");
+        Self { start: start.cast_mut(), strides: std::array::from_fn(|axis| layout.strides()[axis]) }
+    }
+
+    pub fn of(view: &View<f32>) -> Self {
+        Self::new(view.as_ptr(), view)
+    }
+
+    #[inline(always)]
+    pub fn row(&self, batch: usize, head: usize, row: usize) -> *mut f32 {
+        self.start.wrapping_add(batch * self.strides[0] + head * self.strides[1] + row * self.strides[2])
+    }
+
+    #[inline(always)]
+    pub fn row_stride(&self) -> usize {
+        self.strides[2]
+    }
+}
+
+/// One query of one head.
+#[derive(Clone, Copy)]
+pub(super) struct Row {
+    pub query: *const f32,
+    /// Null if there is no mask.
+    pub mask: *const f32,
+    pub output: *mut f32,
+    pub span: Span,
+    /// The softmax before any key: its greatest score, which is never -∞, and the sum of its weights.
+    pub start: (f32, f32),
+}
+
+/// The queries that share keys and values are a unit. Its rows are ordered by position, and then by head.
+pub(super) struct Job<'a> {
+    pub scoring: Scoring,
+    pub units: usize,
+    pub keys: usize,
+    pub depth: usize,
+    pub value_depth: usize,
+    pub key: Heads,
+    pub value: Heads,
+    groups: usize,
+    group_size: usize,
+    queries: usize,
+    query: Heads,
+    mask: Option<Heads>,
+    output: Heads,
+    sinks: Option<&'a [f32]>,
+    spans: Spans<'a>,
+}
+
+impl<'a> Job<'a> {
+    /// `None` if the output is empty. The operands must outlive the job.
+    pub fn new(
+        cpu: Cpu,
+        attention: &Attention<'a>,
+        [key, value]: [&View<f32>; 2],
+        output: &ViewMut<f32>,
+    ) -> Option<Self> {
+        let Attention { scoring, query, mask, extents, sinks } = attention;
+        let (&[batch, heads, queries, depth], &[_, groups, keys, value_depth]) = (query.shape(), value.shape()) else {
+            panic!("attention takes operands of rank 4");
+        };
+        assert_eq!((key.shape(), value.shape()[0]), (&[batch, groups, keys, depth][..], batch));
+        assert_eq!(output.shape(), [batch, heads, queries, value_depth]);
+        if output.is_empty() {
+            return None;
+        }
+        assert!(heads.is_multiple_of(groups) && i32::try_from(keys).is_ok());
+        assert!(mask.as_ref().is_none_or(|mask| mask.shape()[..3] == [batch, heads, queries]));
+        assert!([1, batch].contains(&extents.len()) && extents.iter().all(|extent| extent.keys <= keys));
+        Some(Self {
+            scoring: *scoring,
+            units: batch * groups,
+            keys,
+            depth,
+            value_depth,
+            key: Heads::of(key),
+            value: Heads::of(value),
+            groups,
+            group_size: heads / groups,
+            queries,
+            query: Heads::of(query),
+            mask: mask.as_ref().map(Heads::of),
+            output: Heads::new(output.as_mut_ptr(), output),
+            sinks: *sinks,
+            spans: Spans::new(cpu, attention),
+        })
+    }
+
+    /// The rows in each unit.
+    pub fn rows(&self) -> usize {
+        self.group_size * self.queries
+    }
+
+    /// The multiply-adds for one row and one key, in every unit.
+    pub fn work_per_score(&self) -> usize {
+        self.units * (self.depth + self.value_depth)
+    }
+
+    /// The batch entry and the group of a unit.
+    #[inline]
+    pub fn locate(&self, unit: usize) -> (usize, usize) {
+        (unit / self.groups, unit % self.groups)
+    }
+
+    /// The rows of a unit, from `first` on and without end.
+    #[inline]
+    pub fn rows_from(&self, unit: usize, first: usize) -> impl Iterator<Item = Row> {
+        let (batch, group) = self.locate(unit);
+        let mut next = (first / self.group_size, first % self.group_size);
+        std::iter::repeat_with(move || {
+            let (query, member) = next;
+            next = if member + 1 < self.group_size { (query, member + 1) } else { (query + 1, 0) };
+            let head = group * self.group_size + member;
+            let sink = self.sinks.map(|sinks| sinks[head]).filter(|&sink| sink != f32::NEG_INFINITY);
+            Row {
+                query: self.query.row(batch, head, query),
+                mask: self.mask.map_or(std::ptr::null(), |mask| mask.row(batch, head, query)),
+                output: self.output.row(batch, head, query),
+                span: self.spans.get(batch, head, query),
+                start: sink.map_or((f32::MIN, 0.0), |sink| (sink, 1.0)),
+            }
+        })
+    }
+
+    /// What fills a row whose weights add up to `sum`, unless its softmax is defined.
+    #[inline]
+    pub fn filler(&self, sum: f32) -> Option<f32> {
+        match self.scoring.undefined {
+            _ if sum > 0.0 => None,
+            _ if self.keys == 0 => Some(0.0),
+            Undefined::Zero => Some(0.0),
+            Undefined::ZeroIfMasked if sum == 0.0 => Some(0.0),
+            _ => Some(f32::NAN),
+        }
+    }
+}

@@ -1,0 +1,42 @@
+"""The operator tests that the `onnx` package generates."""
+
+import re
+import tomllib
+import warnings
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from judging import assert_same
+from onnx.backend.test.case.node import collect_testcases
+
+import saltus
+
+KNOWN_FAILURES = tomllib.loads(Path(__file__).with_name("known_failures.toml").read_text())["failure"]
+
+
+def generated_cases():
+    with warnings.catch_warnings(action="ignore"):
+        cases = collect_testcases(None)
+    for case in cases:
+        reasons = [known["reason"] for known in KNOWN_FAILURES if re.fullmatch(known["tests"], case.name)]
+        marks = [pytest.mark.xfail(reason=reason, strict=True) for reason in reasons]
+        yield pytest.param(case, id=case.name, marks=marks)
+
+
+def as_numpy(value):
+    if isinstance(value, onnx.TensorProto):
+        return onnx.numpy_helper.to_array(value)
+    if isinstance(value, list):
+        return [as_numpy(item) for item in value]
+    return value if value is None else np.asarray(value)
+
+
+@pytest.mark.parametrize("case", list(generated_cases()))
+def test_operator(case):
+    session = saltus.InferenceSession(case.model.SerializeToString())
+    names = [value.name for value in case.model.graph.input]
+    for inputs, outputs in case.data_sets:
+        got = session.run(None, dict(zip(names, as_numpy(list(inputs)), strict=False)))
+        assert_same(got, as_numpy(list(outputs)), case.rtol, max(case.atol, 1e-6))

@@ -12,8 +12,8 @@ use crate::ops::{self, Attribute, Build, Nested, NodeBuilder, Operator, WideTwin
 use crate::shape::{Fact, Kind};
 use crate::{Result, Tensor};
 
-/// The versions of the standard operator set that load.
-pub const OPSETS: RangeInclusive<i64> = 7..=29;
+/// The versions of the standard operator set that load. Below 7, an operator whose attributes differed is refused.
+pub const OPSETS: RangeInclusive<i64> = 1..=29;
 /// How deep functions and nested graphs may go, together.
 pub const MAX_NESTING: usize = 48;
 /// How many nodes a model may have once its functions are expanded.

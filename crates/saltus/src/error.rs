@@ -17,6 +17,9 @@ pub enum Error {
     /// The file is not a valid ONNX model.
     #[error("{0}")]
     InvalidModel(String),
+    /// The file that holds the model's external data could not be opened.
+    #[error("cannot open the weights file {location:?}, which must be beside the model: {cause}")]
+    MissingWeights { location: String, cause: std::io::Error },
     /// The model uses operators that are not registered; all of them are listed.
     #[error("unsupported operators: {}; a custom operator can be registered for each", .0.join(", "))]
     UnsupportedOperators(Vec<String>),

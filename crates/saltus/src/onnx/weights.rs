@@ -96,9 +96,7 @@ fn resolve(model: &Path, location: &str) -> Result<PathBuf> {
     let model = std::path::absolute(model).map_err(Error::io(model))?;
     let folders = [folder(&model)?, folder(&model.canonicalize().map_err(Error::io(&model))?)?];
     let found = folders[0].join(location).canonicalize().or_else(|_| folders[1].join(location).canonicalize());
-    let path = found.map_err(|cause| {
-        error!(InvalidModel, "cannot open the weights file {location:?}, which must be beside the model: {cause}")
-    })?;
+    let path = found.map_err(|cause| Error::MissingWeights { location: location.into(), cause })?;
     if !folders.iter().any(|folder| path.starts_with(folder)) {
         return Err(outside());
     }

@@ -54,7 +54,7 @@ impl Labels {
     /// Reads Python's spelling: `{0: 'person', 1: 'bicycle'}`.
     fn of_dictionary(text: &str) -> Option<Self> {
         let text = Some(text.trim()).filter(|text| text.starts_with('{'))?;
-        let dictionary: py_literal::Value = joined_lines(text).parse().ok()?;
+        let dictionary: py_literal::Value = text.replace(['\r', '\n'], " ").parse().ok()?;
         let entry = |(key, name): &(py_literal::Value, py_literal::Value)| {
             Some((key.as_integer()?.try_into().ok()?, name.as_string()?.clone()))
         };
@@ -77,10 +77,6 @@ impl Labels {
         ensure!(counts.contains(&self.len()), "there are {} labels, but {} classes", self.len(), joined(counts));
         Ok(())
     }
-}
-
-fn joined_lines(text: &str) -> String {
-    text.lines().collect::<Vec<_>>().join(" ")
 }
 
 /// The likeliest classes of one row of scores.

@@ -54,6 +54,12 @@ impl Engine {
 
 /// The file of the model that the user named.
 pub fn locate(model: &Path) -> Result<PathBuf> {
+    if let Some(name) = model.to_str().and_then(|name| name.strip_prefix("hf:")) {
+        #[cfg(feature = "hub")]
+        return crate::hub::fetch(name);
+        #[cfg(not(feature = "hub"))]
+        anyhow::bail!("cannot fetch {name}: this saltus was built without its `hub` feature");
+    }
     if !model.is_dir() {
         return Ok(model.into());
     }

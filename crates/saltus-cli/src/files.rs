@@ -17,6 +17,15 @@ impl OutputFolder {
         Self { folder: folder.into(), taken: HashSet::new() }
     }
 
+    /// Keeps a file from being overwritten, if it is in the folder.
+    #[cfg(feature = "pictures")]
+    pub fn protect(&mut self, file: &Path) {
+        let Some(name) = file.file_name() else { return };
+        if self.folder.join(name).canonicalize().is_ok_and(|twin| file.canonicalize().is_ok_and(|file| file == twin)) {
+            self.taken.insert(name.to_string_lossy().to_lowercase());
+        }
+    }
+
     /// A path as close to `name.extension` as is safe.
     pub fn claim(&mut self, name: &str, extension: &str) -> PathBuf {
         let stem = name.replace(|c: char| c.is_control() || "/\\:*?\"<>|".contains(c), "_");

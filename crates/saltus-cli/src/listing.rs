@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use saltus::graph::ValueId;
 use saltus::runtime::{Action, Report, StepReport};
 use saltus::shape::Fact;
-use saltus::{Model, Session};
+use saltus::{Device, Model, Session};
 use serde_json::{Value as Json, json};
 
 use crate::text::{Table, counted, joined, shortened};
@@ -48,7 +48,8 @@ pub fn how_it_runs(step: &StepReport) -> String {
         0 => String::new(),
         count => format!("[copies {}]", counted(count, "input")),
     };
-    [&step.kernel, action, &copies].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" ")
+    let device = if step.device == Device::Cpu { String::new() } else { format!("on {}:", step.device) };
+    [&device, &step.kernel, action, &copies].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" ")
 }
 
 impl Listing {

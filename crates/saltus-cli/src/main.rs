@@ -3,9 +3,14 @@
 mod classes;
 mod commands;
 mod compare;
+#[cfg(feature = "pictures")]
+mod detection;
+mod diagram;
 mod engine;
 mod feed;
 mod files;
+#[cfg(feature = "hub")]
+mod hub;
 mod listing;
 mod profile;
 mod summary;
@@ -33,6 +38,8 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(run::Args),
+    #[cfg(feature = "pictures")]
+    Detect(commands::detect::Args),
     Inspect(inspect::Args),
     Bench(bench::Args),
     Test(test::Args),
@@ -48,6 +55,8 @@ fn main() -> ExitCode {
     let out = &mut io::stdout().lock();
     let result = match Cli::parse().command {
         Command::Run(args) => args.execute(out),
+        #[cfg(feature = "pictures")]
+        Command::Detect(args) => args.execute(out),
         Command::Inspect(args) => args.execute(out),
         Command::Bench(args) => args.execute(out),
         Command::Test(args) => args.execute(out),

@@ -13,7 +13,7 @@ use serde_json::{Value as Json, json};
 
 use crate::compare::{relative_error, type_of};
 use crate::engine::{Engine, Precision, locate};
-use crate::feed::{Feed, Sizes, data_set};
+use crate::feed::{Feed, Pixels, Sizes, data_set};
 use crate::profile::Profile;
 use crate::text::{Table, counted, duration, milliseconds, named};
 
@@ -51,6 +51,8 @@ pub struct Args {
     json: bool,
     #[command(flatten)]
     sizes: Sizes,
+    #[command(flatten)]
+    pixels: Pixels,
     #[command(flatten)]
     engine: Engine,
 }
@@ -165,7 +167,7 @@ impl Args {
     }
 
     fn feed<'a>(&self, session: &'a Session) -> Result<Feed<'a>> {
-        let mut feed = Feed::read(session, &self.inputs)?;
+        let mut feed = Feed::read(session, &self.inputs, &self.pixels)?;
         if self.inputs.is_empty()
             && self.sizes.is_empty()
             && self.model.is_dir()

@@ -1,20 +1,22 @@
 //! `saltus inspect`.
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::io::Write;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::ValueHint;
 use saltus::runtime::Report;
 use saltus::shape::Kind;
 use saltus::{Metadata, Port, PortDim, Session};
 use serde_json::{Value as Json, json};
 
+use crate::diagram::draw;
 use crate::engine::{Engine, locate};
 use crate::feed::Sizes;
 use crate::listing::Listing;
-use crate::text::{Table, bytes, counted, inert, joined, shortened};
+use crate::text::{Table, bytes, counted, inert, joined, named, report, shortened};
 
 /// Show a model's inputs, outputs, metadata and graph
 #[derive(clap::Args)]
@@ -29,6 +31,9 @@ pub struct Args {
     /// Show the steps after rewriting, with their kernels and the arena's size
     #[arg(short, long)]
     plan: bool,
+    /// Draw the graph, or the plan, as SVG; - is standard output
+    #[arg(long, value_name = "FILE", conflicts_with = "json")]
+    svg: Option<PathBuf>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -51,7 +56,12 @@ struct Description {
 impl Args {
     pub fn execute(self, out: &mut dyn Write) -> Result<()> {
         let description = self.describe()?;
-        if self.json { Ok(writeln!(out, "{:#}", description.to_json())?) } else { description.write(out) }
+        match &self.svg {
+            Some(path) if path.as_os_str() == "-" => Ok(out.write_all(draw(&description.listing).as_bytes())?),
+            Some(path) => fs::write(path, draw(&description.listing)).with_context(named(path)),
+            None if self.json => Ok(writeln!(out, "{:#}", description.to_json())?),
+            None => description.write(out),
+        }
     }
 
     fn describe(&self) -> Result<Description> {
@@ -76,7 +86,7 @@ impl Args {
         match session.plan(&named) {
             // Sizes of 1 were only a guess, and some models cannot take them.
             Err(cause) if self.sizes.is_empty() => {
-                crate::text::report("note", format_args!("leaving the sizes open, since {cause}"));
+                report("note", format_args!("leaving the sizes open, since {cause}"));
                 Ok(session.plan(&[])?)
             }
             plan => Ok(plan?),

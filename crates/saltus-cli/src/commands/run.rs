@@ -9,10 +9,10 @@ use anyhow::{Context, Result};
 use clap::ValueHint;
 use saltus::{Outputs, Value};
 
-use crate::classes::{Labels, ranked};
+use crate::classes::{Labels, Ranking, ranked};
 use crate::compare::type_of;
 use crate::engine::{Engine, locate};
-use crate::feed::{Feed, npy};
+use crate::feed::{Feed, Pixels, npy};
 use crate::files::OutputFolder;
 use crate::summary::summarize;
 use crate::text::{Table, inert, named};
@@ -27,7 +27,7 @@ pub struct Args {
     /// An ONNX file, or hf:OWNER/REPO/FILE
     #[arg(value_hint = ValueHint::FilePath)]
     model: PathBuf,
-    /// A .npy, .npz or .pb file, a PNG or JPEG picture, or a test_data_set folder. Without names, they go in order
+    /// A .npy, .npz or .pb file, a picture, or a test_data_set folder. Without names, they go in order
     #[arg(value_name = "[NAME=]FILE", value_hint = ValueHint::AnyPath)]
     inputs: Vec<OsString>,
     /// Write each output to DIR/NAME.npy
@@ -40,6 +40,8 @@ pub struct Args {
     #[arg(long, value_name = "N")]
     top: Option<usize>,
     #[command(flatten)]
+    pixels: Pixels,
+    #[command(flatten)]
     engine: Engine,
 }
 
@@ -48,7 +50,7 @@ impl Args {
         let given_labels =
             self.labels.as_deref().map(|path| Labels::read(path).with_context(named(path))).transpose()?;
         let session = self.engine.options().load(locate(&self.model)?)?;
-        let feed = Feed::read(&session, &self.inputs)?;
+        let feed = Feed::read(&session, &self.inputs, &self.pixels)?;
         let outputs = session.run(feed.inputs())?;
         if let Some(folder) = &self.output {
             save(&outputs, folder)?;
@@ -57,7 +59,7 @@ impl Args {
             labels.check_fit(&outputs)?;
         }
         let labels = given_labels.or_else(|| Labels::of_model(session.metadata()));
-        let top = self.top.or(labels.is_some().then_some(5)).unwrap_or(0);
+        let top = self.top.or((labels.is_some() || feed.has_picture).then_some(5)).unwrap_or(0);
         let labels = labels.unwrap_or_default();
         for (name, value) in outputs.iter() {
             writeln!(out, "{}: {}", inert(name), type_of(value))?;
@@ -79,16 +81,15 @@ impl Args {
     }
 }
 
-fn write_classes(out: &mut dyn Write, rows: &[crate::classes::Ranking], labels: &Labels) -> Result<()> {
+fn write_classes(out: &mut dyn Write, rows: &[Ranking], labels: &Labels) -> Result<()> {
     for (row, ranking) in rows.iter().enumerate() {
-        let mut table = Table::new(">><");
+        let mut table = Table::new("><<");
         for &(class, probability) in &ranking.best {
-            let name = labels.name(class, ranking.classes);
-            table.row(&[
-                &format!("{:8.1}%", 100.0 * probability),
-                &name.map_or(String::new(), |_| format!("#{class}")),
-                &name.map_or_else(|| format!("class {class}"), String::from),
-            ]);
+            let share = format!("{:6.1}%", 100.0 * probability);
+            match labels.name(class, ranking.classes) {
+                Some(name) => table.row(&[&share, &name, &format!("(class {class})")]),
+                None => table.row(&[&share, &format!("class {class}"), &""]),
+            }
         }
         let place = if rows.len() > 1 { format!(" of row {row}") } else { String::new() };
         writeln!(out, "  top classes{place}{}:", if ranking.took_softmax { ", after softmax" } else { "" })?;

@@ -3,6 +3,9 @@
 pub mod data_set;
 mod invent;
 pub mod npy;
+#[cfg(feature = "pictures")]
+pub mod picture;
+mod pixels;
 mod sizes;
 
 use std::collections::BTreeMap;
@@ -15,6 +18,7 @@ use saltus::shape::Kind;
 use saltus::{Cpu, DType, Input, Port, Session, Tensor, Value};
 
 use crate::text::{joined, named, report};
+pub use pixels::Pixels;
 pub use sizes::Sizes;
 
 /// Values for some of a model's inputs.
@@ -22,21 +26,27 @@ pub struct Feed<'a> {
     session: &'a Session,
     /// By position among the model's inputs.
     values: BTreeMap<usize, Value>,
+    /// Whether an input came from a picture.
+    pub has_picture: bool,
 }
 
 impl<'a> Feed<'a> {
     pub fn new(session: &'a Session) -> Self {
-        Self { session, values: BTreeMap::new() }
+        Self { session, values: BTreeMap::new(), has_picture: false }
     }
 
     /// Reads arguments of the form `[NAME=]FILE`. Files without a name fill the remaining inputs in order.
-    pub fn read(session: &'a Session, arguments: &[OsString]) -> Result<Self> {
+    pub fn read(session: &'a Session, arguments: &[OsString], pixels: &Pixels) -> Result<Self> {
         let mut feed = Self::new(session);
         let mut files = arguments.iter().map(|argument| feed.parse(argument)).collect::<Result<Vec<_>>>()?;
         files.sort_by_key(|(index, _)| index.is_none());
         for (index, path) in files {
-            feed.add_file(index, &path).with_context(named(&path))?;
+            feed.add_file(index, &path, pixels).with_context(named(&path))?;
         }
+        ensure!(
+            feed.has_picture || pixels.are_default(),
+            "--mean, --std, --scale and --bgr are for pictures, and no input is one"
+        );
         Ok(feed)
     }
 
@@ -52,7 +62,7 @@ impl<'a> Feed<'a> {
         Ok((Some(index?), path.into()))
     }
 
-    fn add_file(&mut self, index: Option<usize>, path: &Path) -> Result<()> {
+    fn add_file(&mut self, index: Option<usize>, path: &Path, pixels: &Pixels) -> Result<()> {
         if path.is_dir() {
             return self.add_data_set(path);
         }
@@ -64,8 +74,20 @@ impl<'a> Feed<'a> {
             return self.add_proto(index, bytes);
         }
         let index = index.map_or_else(|| self.next_open(), Ok)?;
-        ensure!(npy::is_array(&bytes), "this is not a .npy, .npz or .pb file");
-        self.set_array(index, npy::read(&bytes)?)
+        if npy::is_array(&bytes) {
+            return self.set_array(index, npy::read(&bytes)?);
+        }
+        #[cfg(feature = "pictures")]
+        if picture::is_picture(&bytes) {
+            self.has_picture = true;
+            let tensor = picture::as_input(&picture::decode(&bytes)?, &self.session.inputs()[index], pixels)?;
+            return self.set(index, tensor.into());
+        }
+        ensure!(pixels.are_default(), "this is not a picture that can be read");
+        bail!(
+            "this is not a .npy, .npz or .pb file{}",
+            if cfg!(feature = "pictures") { ", nor a PNG, JPEG, WebP or BMP picture" } else { "" }
+        )
     }
 
     /// Adds the inputs in a `test_data_set_N` folder.

@@ -27,7 +27,7 @@ class Case:
         self.name, self.inputs, self.outputs, self.attributes = name, inputs, outputs, attributes
         self.operator = name.split()[0]
         self.is_random = self.operator.startswith(("Random", "Bernoulli", "Multinomial"))
-        self.rounds = self.operator.startswith(("QLinear", "Quantize", "DynamicQuantize"))
+        self.rounds = self.operator.startswith(("QLinear", "Quantize", "DynamicQuantize", "Resize"))
 
     def build(self) -> tuple[bytes, dict[str, np.ndarray]]:
         """The model, and its inputs by name."""
@@ -252,6 +252,7 @@ CASES: dict[str, list[Case]] = {
         Case("MelWeightMatrix", given(128), 4096, 16000, 0.0, 8000.0),
     ],
     "text": [
+        Case("Identity", sentences(10000)),
         Case("StringConcat", sentences(10000), sentences(10000)),
         Case("StringSplit", sentences(10000), outputs=2),
         Case("StringNormalizer", sentences(10000), case_change_action="UPPER", locale="C"),

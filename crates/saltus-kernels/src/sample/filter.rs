@@ -56,6 +56,30 @@ fn blend<'a, T: Float + 'a>(sum: &mut [T], taps: &[(usize, T)], run: impl Fn(usi
     }
 }
 
+/// [`blend`] for a pixel that is too short for a vector loop to pay.
+#[inline(always)]
+fn blend_short<'a, T: Float + 'a, const N: usize>(sum: &mut [T], taps: &[(usize, T)], run: impl Fn(usize) -> &'a [T]) {
+    let mut total = [T::zero(); N];
+    for &(source, weight) in taps {
+        let pixel = &run(source)[..N];
+        for channel in 0..N {
+            total[channel] = total[channel] + pixel[channel] * weight;
+        }
+    }
+    sum[..N].copy_from_slice(&total);
+}
+
+/// [`blend`] for a pixel of any length.
+#[inline(always)]
+fn blend_pixel<'a, T: Float + 'a>(sum: &mut [T], taps: &[(usize, T)], run: impl Fn(usize) -> &'a [T]) {
+    match sum.len() {
+        1 => blend_short::<T, 1>(sum, taps, run),
+        2 => blend_short::<T, 2>(sum, taps, run),
+        3 => blend_short::<T, 3>(sum, taps, run),
+        _ => blend(sum, taps, run),
+    }
+}
+
 impl<T: Float + Pod> Job<'_, T> {
     /// Filters the row at `from` into pixels `stride` apart at `to`.
     ///
@@ -81,7 +105,7 @@ impl<T: Float + Pod> Job<'_, T> {
                 (pixel, _) => {
                     for (entry, taps) in taps.chunks_exact(*count).enumerate() {
                         let sum = slice::from_raw_parts_mut(to.add(entry * stride), pixel);
-                        blend(sum, taps, |source| slice::from_raw_parts(from.add(source * step), pixel));
+                        blend_pixel(sum, taps, |source| slice::from_raw_parts(from.add(source * step), pixel));
                     }
                 }
             }
@@ -186,7 +210,7 @@ pub fn mix<T: Float>(isa: Isa, input: &[T], channels: usize, taps: &[(usize, T)]
         let mut start = 0;
         for (sum, &end) in output.chunks_exact_mut(channels).zip(ends) {
             let taps = &taps[std::mem::replace(&mut start, end)..end];
-            blend(sum, taps, |source| &input[source * channels..][..channels]);
+            blend_pixel(sum, taps, |source| &input[source * channels..][..channels]);
         }
     });
 }

@@ -3,6 +3,7 @@
 use num_traits::Float;
 use saltus_kernels::sample::{AxisMap, mix, remap};
 
+use super::interpolation::floor;
 use super::{Interpolation, Rounding, channels_last, pixels};
 use crate::ops::math::Cast;
 use crate::ops::prelude::*;
@@ -79,14 +80,12 @@ impl GridSample {
     /// The position, in pixels, that a coordinate names on an axis of `size`.
     #[inline(always)]
     fn position<T: Number + Float>(&self, coordinate: T, size: usize) -> f64 {
-        // Far enough to be outside any image, and near enough for integer arithmetic.
-        const FAR: f64 = 1e18;
         let (size, one, half) = (T::from_i64(size as i64), T::one(), T::from_f64(0.5));
         let position = match self.align_corners {
             true => (coordinate + one) * half * (size - one),
             false => ((coordinate + one) * size - one) * half,
         };
-        Number::to_f64(position).clamp(-FAR, FAR)
+        Number::to_f64(position)
     }
 
     /// The entry of an axis of `size` that stands at `index`, unless a zero does.
@@ -110,17 +109,39 @@ impl GridSample {
     #[inline(always)]
     fn neighbours<T: Number + Float, const N: usize>(&self, coordinate: T, size: usize) -> [(Option<usize>, T); N] {
         let position = self.position(coordinate, size);
-        let below = position as i64 - i64::from(position < position as i64 as f64);
-        let fraction = position - below as f64;
-        std::array::from_fn(|tap| {
+        let below = floor(position);
+        let fraction = (position - below as f64).clamp(0.0, 1.0);
+        let mut neighbours = [(None, T::zero()); N];
+        for (tap, neighbour) in neighbours.iter_mut().enumerate() {
             let step = tap as i64 + 1 - N as i64 / 2;
             let weight = match (N, tap) {
                 (2, 0) => 1.0 - fraction,
                 (2, _) => fraction,
                 _ => self.interpolation.weight(fraction - step as f64),
             };
-            (self.entry(below + step, size), T::from_f64(weight))
-        })
+            *neighbour = (self.entry(below + step, size), T::from_f64(weight));
+        }
+        neighbours
+    }
+
+    /// The four pixels around a point of a plane, with their linear weights, if all are inside it.
+    #[inline(always)]
+    fn inner_square<T: Number + Float>(
+        &self,
+        [x, y]: [T; 2],
+        [height, width]: [usize; 2],
+        first: usize,
+    ) -> Option<[(usize, T); 4]> {
+        let (x, y) = (self.position(x, width), self.position(y, height));
+        let is_inside = |position: f64, size: usize| position >= 0.0 && position < (size as i64 - 1) as f64;
+        if !is_inside(x, width) || !is_inside(y, height) {
+            return None;
+        }
+        let (column, row, one) = (x as i64, y as i64, T::one());
+        let (u, v) = (T::from_f64(x - column as f64), T::from_f64(y - row as f64));
+        let top = first + row as usize * width + column as usize;
+        let bottom = top + width;
+        Some([(top, (one - u) * (one - v)), (top + 1, u * (one - v)), (bottom, (one - u) * v), (bottom + 1, u * v)])
     }
 
     /// Adds the pixels that make the value at `point`, with their weights. `first` numbers the image's first pixel.
@@ -133,10 +154,17 @@ impl GridSample {
         taps: &mut Vec<(usize, T)>,
     ) {
         if let (&[x, y], &[height, width]) = (point, sizes) {
+            if N == 2
+                && let Some(square) = self.inner_square([x, y], [height, width], first)
+            {
+                return taps.extend_from_slice(&square);
+            }
             let (columns, rows) = (self.neighbours::<T, N>(x, width), self.neighbours::<T, N>(y, height));
-            for (row, v) in rows {
-                for (column, u) in columns {
-                    taps.extend(row.zip(column).map(|(row, column)| (first + row * width + column, u * v)));
+            for &(row, v) in &rows {
+                for &(column, u) in &columns {
+                    if let (Some(row), Some(column)) = (row, column) {
+                        taps.push((first + row * width + column, u * v));
+                    }
                 }
             }
             return;
@@ -186,7 +214,7 @@ impl GridSample {
     fn nearest<T: Number + Float>(&self, points: &[T], sizes: &[usize], rounding: Rounding) -> AxisMap {
         let pixel = |point: &[T]| {
             point.iter().rev().zip(sizes).try_fold(0, |pixel, (&coordinate, &size)| {
-                Some(pixel * size + self.entry(rounding.apply(self.position(coordinate, size)) as i64, size)?)
+                Some(pixel * size + self.entry(rounding.apply(self.position(coordinate, size)), size)?)
             })
         };
         points.chunks_exact(sizes.len()).map(|point| pixel(point).unwrap_or(AxisMap::OUTSIDE)).collect()

@@ -40,15 +40,26 @@ pub enum Rounding {
     Legacy,
 }
 
+/// Rounds down without calling the C library, as `f64::floor` must on x86-64's baseline.
+#[inline(always)]
+pub(super) fn floor(position: f64) -> i64 {
+    /// Far enough to be outside any tensor, and near enough for integer arithmetic.
+    const FAR: f64 = 1e18;
+    let whole = position.clamp(-FAR, FAR) as i64;
+    whole - i64::from(position < whole as f64)
+}
+
 impl Rounding {
     #[inline]
-    pub(super) fn apply(self, position: f64) -> f64 {
+    pub(super) fn apply(self, position: f64) -> i64 {
+        /// A position this close to halfway is taken to be there, but for rounding errors.
+        const TIE: f64 = 1e-6;
         match self {
-            Self::HalfDown => (position - 0.5).ceil(),
-            Self::HalfUp => (position + 0.5).floor(),
-            Self::HalfEven => position.round_ties_even(),
-            Self::Floor | Self::Legacy => position.floor(),
-            Self::Ceil => position.ceil(),
+            Self::HalfDown => -floor(0.5 + TIE - position),
+            Self::HalfUp => floor(position + 0.5 + TIE),
+            Self::HalfEven => position.round_ties_even() as i64,
+            Self::Floor | Self::Legacy => floor(position),
+            Self::Ceil => -floor(-position),
         }
     }
 }
@@ -66,6 +77,7 @@ pub enum Interpolation {
 
 impl Interpolation {
     /// The distance at which weights fall to zero.
+    #[inline]
     fn radius(self) -> f64 {
         if matches!(self, Self::Cubic(_)) { 2.0 } else { 1.0 }
     }
@@ -98,6 +110,7 @@ pub(super) struct ResizedAxis {
 }
 
 impl ResizedAxis {
+    #[inline(always)]
     fn position(&self, entry: usize) -> f64 {
         let round = |value: f64| if self.single_precision { f64::from(value as f32) } else { value };
         let (x, size, len, scale) = (entry as f64, self.size as f64, self.len as f64, round(self.scale));
@@ -122,6 +135,7 @@ impl ResizedAxis {
     }
 
     /// Whether the entry takes the extrapolation value.
+    #[inline]
     pub fn is_outside(&self, entry: usize) -> bool {
         self.coordinates == Coordinates::TfCropAndResize
             && !(0.0..=self.size as f64 - 1.0).contains(&self.position(entry))
@@ -131,7 +145,7 @@ impl ResizedAxis {
         let rounding = if rounding == Rounding::Legacy && self.scale < 1.0 { Rounding::Ceil } else { rounding };
         let source = |entry| match self.is_outside(entry) {
             true => AxisMap::OUTSIDE,
-            false => (rounding.apply(self.position(entry)) as usize).min(self.size - 1),
+            false => rounding.apply(self.position(entry)).clamp(0, self.size as i64 - 1) as usize,
         };
         (0..self.len).map(source).collect()
     }
@@ -148,19 +162,18 @@ impl ResizedAxis {
     /// Taps past an end repeat that end, or get no weight under `exclude_outside`.
     pub fn taps<T: Number>(&self, interpolation: Interpolation, antialias: bool, exclude_outside: bool) -> Taps<T> {
         let (count, squeeze) = (self.tap_count(interpolation, antialias), self.squeeze(antialias));
-        let last = self.size as f64 - 1.0;
-        let (mut taps, mut weights) = (Vec::with_capacity(count * self.len), Vec::with_capacity(count));
-        for entry in 0..self.len {
-            let position = self.position(entry);
-            let sources = (0..count).map(|tap| position.floor() + tap as f64 + 1.0 - (count / 2) as f64);
-            weights.clear();
-            weights.extend(sources.clone().map(|source| match exclude_outside && !(0.0..=last).contains(&source) {
-                true => 0.0,
-                false => interpolation.weight((source - position) * squeeze),
-            }));
-            let total = if antialias || exclude_outside { weights.iter().sum() } else { 1.0 };
-            let tap = |(source, weight): (f64, &f64)| (source.clamp(0.0, last) as usize, T::from_f64(weight / total));
-            taps.extend(sources.zip(&weights).map(tap));
+        let (mut taps, last) = (vec![(0, T::zero()); count * self.len], self.size as i64 - 1);
+        for (entry, taps) in taps.chunks_exact_mut(count).enumerate() {
+            let (position, mut total) = (self.position(entry), 0.0);
+            for (tap, source) in taps.iter_mut().zip(floor(position) + 1 - count as i64 / 2..) {
+                let is_excluded = exclude_outside && !(0..=last).contains(&source);
+                let weight = if is_excluded { 0.0 } else { interpolation.weight((source as f64 - position) * squeeze) };
+                *tap = (source.max(0).min(last) as usize, T::from_f64(weight));
+                total += weight;
+            }
+            if antialias || exclude_outside {
+                taps.iter_mut().for_each(|tap| tap.1 /= T::from_f64(total));
+            }
         }
         Taps { count, taps }
     }

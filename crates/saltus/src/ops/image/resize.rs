@@ -8,6 +8,7 @@ use super::interpolation::ResizedAxis;
 use super::{Coordinates, Interpolation, Rounding};
 use crate::graph::Context;
 use crate::ops::index::{as_size, follow_input, listed_axes, remap};
+use crate::ops::math::{Binary, Cast, Unary};
 use crate::ops::prelude::*;
 use crate::ops::shape::listed_sizes;
 
@@ -76,7 +77,7 @@ pub(super) fn build(node: &mut NodeBuilder) -> Result<Vec<ValueId>> {
         axes: node.attribute("axes")?,
     };
     let region = node.optional(REGION).filter(|_| op.coordinates == TfCropAndResize);
-    node.add_all(op, [node.optional(0), region, node.optional(SCALES), node.optional(SIZES)])
+    add(node, op, [region, node.optional(SCALES), node.optional(SIZES)])
 }
 
 /// Upsample, and Resize at opset 10.
@@ -85,7 +86,26 @@ pub(super) fn build_legacy(node: &mut NodeBuilder) -> Result<Vec<ValueId>> {
     let modes = [("nearest", Nearest(Rounding::Legacy)), ("linear", Linear), ("bilinear", Linear)];
     let op = Resize::new(node.choice("mode", &modes)?, Coordinates::Asymmetric);
     let scales = node.attribute::<Vec<f32>>("scales")?.map(|scales| node.constant(Tensor::vector(scales)));
-    node.add_all(op, [node.optional(0), None, scales.or(node.optional(1))])
+    add(node, op, [None, scales.or(node.optional(1)), None])
+}
+
+/// Integers are interpolated as floats, and then rounded to the nearest of their type.
+fn add(node: &mut NodeBuilder, op: Resize, [region, scales, sizes]: [Option<ValueId>; 3]) -> Result<Vec<ValueId>> {
+    let data = node.input(0)?;
+    let dtype = node.fact(data).dtype;
+    if !dtype.is_integer() || matches!(op.interpolation, Interpolation::Nearest(_)) {
+        return node.add_all(op, [Some(data), region, scales, sizes]);
+    }
+    let (low, high): (f64, f64) = dispatch_number!(dtype, T => (Number::to_f64(T::MIN), Number::to_f64(T::MAX)));
+    let float = if dtype.size() == 1 { DType::F32 } else { DType::F64 };
+    let data = node.add(Cast::to(float), [data])?;
+    let exact = node.add(op, [Some(data), region, scales, sizes])?;
+    let mut rounded = node.add(Unary::Round, [exact])?;
+    for (function, bound) in [(Binary::Max, low), (Binary::Min, high)] {
+        let bound = node.scalar(bound, float)?;
+        rounded = node.add(function, [rounded, bound])?;
+    }
+    Ok(vec![node.add(Cast::to(dtype), [rounded])?])
 }
 
 fn scaled(size: &Dim, scale: f64) -> Result<Dim> {
@@ -206,7 +226,7 @@ impl Resize {
         let taps: Vec<_> = now.iter().map(|axis| axis.axis).zip(&taps).collect();
         filter(context.cpu, partial.as_ref().map_or(input.clone(), Tensor::view).typed()?, &taps, output.reborrow());
         let extrapolation = [T::from_f64(self.extrapolation.into())];
-        for axis in axes {
+        for axis in axes.iter().filter(|axis| axis.coordinates == Coordinates::TfCropAndResize) {
             for entry in (0..axis.len).filter(|&entry| axis.is_outside(entry)) {
                 let outside = output.reborrow().selected(axis.axis, entry);
                 let filling = View::contiguous(&extrapolation, &[]).broadcasted(outside.shape());
@@ -214,28 +234,6 @@ impl Resize {
             }
         }
         Ok(())
-    }
-
-    /// Interpolates in float64, and rounds to the nearest integer of the type.
-    fn interpolate_integers(
-        &self,
-        context: &Context,
-        input: &TensorView,
-        axes: &[ResizedAxis],
-        output: TensorMut,
-    ) -> Result<()> {
-        let wide = context.keep(input)?.cast(DType::F64, context.cpu)?;
-        let layout = Layout::contiguous(output.shape());
-        let fill = |exact: TensorMut| self.interpolate::<f64>(context, &wide.view(), axes, exact.typed()?);
-        let exact = context.build(DType::F64, layout.clone(), fill)?;
-        let rounded = context.build(output.dtype(), layout, |rounded| {
-            dispatch_number!(rounded.dtype(), T => {
-                let pairs = rounded.into_slice::<T>()?.iter_mut().zip(exact.as_slice::<f64>()?);
-                pairs.for_each(|(rounded, exact)| *rounded = T::from_f64(exact.round_ties_even()));
-            });
-            Ok(())
-        })?;
-        context.copy(&rounded.view(), output)
     }
 }
 
@@ -282,7 +280,6 @@ impl Kernel for Resize {
             }
             (_, DType::F32) => self.interpolate::<f32>(context, &input, &axes, output.typed()?),
             (_, DType::F64) => self.interpolate::<f64>(context, &input, &axes, output.typed()?),
-            (_, dtype) if dtype.is_integer() => self.interpolate_integers(context, &input, &axes, output),
             (_, dtype) => bail!(Type, "{dtype} elements cannot be interpolated"),
         }
     }

@@ -80,35 +80,56 @@ pub(super) struct Parts<'a> {
     indices: Cow<'a, [i64]>,
 }
 
-impl Parts<'_> {
+impl<'a> Parts<'a> {
     /// The most parts to locate at once, so that their starts stay in the cache.
     pub const BATCH: usize = 1024;
+
+    /// The elements that row-major `indices` of any shape name in a list of `size`.
+    pub fn of_list(size: usize, indices: &TensorView<'a>) -> Result<Self> {
+        let origins = Layout::new(&[indices.len()], &[0], 0);
+        Ok(Self { len: 1, origins, indexed: SmallVec::from_slice(&[(size, 1)]), indices: index_list(indices)? })
+    }
 
     pub fn count(&self) -> usize {
         self.origins.len()
     }
 
-    /// Finds where the parts from number `first` on start.
-    pub fn starts(&self, mut first: usize, mut starts: &mut [usize]) -> Result<()> {
+    /// Calls `visit` with each of `items` and the start of its part. The first item goes with part number `first`.
+    #[inline(always)]
+    pub fn visit<T>(&self, mut first: usize, mut items: &mut [T], visit: impl Fn(&mut T, usize)) -> Result<()> {
         let (row_len, step) = self.origins.axes().next_back().unwrap_or((1, 0));
         let depth = self.indexed.len();
-        while !starts.is_empty() {
-            let (row, rest) = starts.split_at_mut(starts.len().min(row_len - first % row_len));
+        while !items.is_empty() {
+            let (row, rest) = items.split_at_mut(items.len().min(row_len - first % row_len));
             let (origin, indices) = (self.origins.nth_position(first), &self.indices[first * depth..]);
-            if let [(size, stride)] = self.indexed[..] {
-                for (column, (start, &index)) in row.iter_mut().zip(indices).enumerate() {
-                    *start = origin + column * step + resolve_index(index, size)? * stride;
+            match (&self.indexed[..], step) {
+                (&[(size, 1)], 0) => {
+                    for (item, &index) in row.iter_mut().zip(indices) {
+                        visit(item, origin + resolve_index(index, size)?);
+                    }
                 }
-            } else {
-                for (column, start) in row.iter_mut().enumerate() {
-                    *start = origin + column * step;
-                    for (&(size, stride), &index) in self.indexed.iter().zip(&indices[column * depth..]) {
-                        *start += resolve_index(index, size)? * stride;
+                (&[(size, stride)], _) => {
+                    for (column, (item, &index)) in row.iter_mut().zip(indices).enumerate() {
+                        visit(item, origin + column * step + resolve_index(index, size)? * stride);
+                    }
+                }
+                (indexed, _) => {
+                    for (column, item) in row.iter_mut().enumerate() {
+                        let mut start = origin + column * step;
+                        for (&(size, stride), &index) in indexed.iter().zip(&indices[column * depth..]) {
+                            start += resolve_index(index, size)? * stride;
+                        }
+                        visit(item, start);
                     }
                 }
             }
-            (first, starts) = (first + row.len(), rest);
+            (first, items) = (first + row.len(), rest);
         }
         Ok(())
+    }
+
+    /// Finds where the parts from number `first` on start.
+    pub fn starts(&self, first: usize, starts: &mut [usize]) -> Result<()> {
+        self.visit(first, starts, |found, start| *found = start)
     }
 }

@@ -1,8 +1,8 @@
 //! NonZero and Compress, whose sizes depend on which elements are true.
 
-use saltus_kernels::sample::AxisMap;
+use saltus_kernels::sample::{AxisMap, remap};
 
-use super::{out_of_range, remap, sizes_of};
+use super::{out_of_range, sizes_of};
 use crate::graph::Context;
 use crate::ops::prelude::*;
 
@@ -47,22 +47,30 @@ pub(super) fn chosen(data: &Fact, axis: Option<i64>) -> Result<Fact> {
     Ok(Fact::new(data.dtype, shape))
 }
 
-/// The row-major input 0 and `axis` of it, or, without an axis, all its elements in a row.
-pub(super) fn along(call: &Call, axis: Option<i64>) -> Result<(Tensor, usize)> {
-    let data = call.context.keep(&call.input(0)?)?;
+/// The shape of `data` and `axis` of it, or, without an axis, those of all its elements in a row.
+pub(super) fn along(data: &Layout, axis: Option<i64>) -> Result<(Dims, usize)> {
     match axis {
-        Some(axis) => resolve_axis(axis, data.rank()).map(|axis| (data, axis)),
-        None => Ok((data.reshape(&[data.len()])?, 0)),
+        Some(axis) => Ok((Dims::from_slice(data.shape()), resolve_axis(axis, data.rank())?)),
+        None => Ok((Dims::from_elem(data.len(), 1), 0)),
     }
 }
 
-/// The listed entries of `axis`.
-pub(super) fn choose(context: &Context, data: &Tensor, axis: usize, entries: Vec<usize>) -> Result<Tensor> {
-    let mut shape = Dims::from_slice(data.shape());
-    shape[axis] = entries.len();
-    let maps = [(axis, AxisMap { head: entries.into(), ..AxisMap::default() })];
-    let fill = |output: TensorMut| remap(context.cpu, &data.view(), &maps, None, output);
-    context.build(data.dtype(), Layout::contiguous(&shape), fill)
+/// The listed entries of row-major data, [`along`] an axis.
+pub(super) fn choose(context: &Context, data: &TensorView, axis: Option<i64>, entries: Vec<usize>) -> Result<Tensor> {
+    let (shape, axis) = along(data, axis)?;
+    if let Some(&entry) = entries.last().filter(|&&entry| entry >= shape[axis]) {
+        return Err(out_of_range(entry as i64, shape[axis]));
+    }
+    let mut chosen = shape.clone();
+    chosen[axis] = entries.len();
+    let map = AxisMap { head: entries.into(), ..AxisMap::default() };
+    context.build(data.dtype(), Layout::contiguous(&chosen), |output| {
+        dispatch_width!(data.dtype(), T => {
+            let input = View::contiguous(data.as_bits::<T>()?, &shape);
+            remap(context.cpu, input, &[(axis, &map)], &T::default(), output.bits()?);
+        });
+        Ok(())
+    })
 }
 
 impl Op for NonZero {
@@ -141,12 +149,8 @@ impl Op for Compress {
 
 impl Kernel for Compress {
     fn run(&self, call: &mut Call) -> Result<()> {
-        let (data, axis) = along(call, self.axis)?;
         let entries = true_positions(call.context, call.input(1)?.as_bits()?)?;
-        if let Some(&last) = entries.last().filter(|&&last| last >= data.shape()[axis]) {
-            return Err(out_of_range(last as i64, data.shape()[axis]));
-        }
-        call.supply(0, choose(call.context, &data, axis, entries)?)
+        call.supply(0, choose(call.context, &call.input(0)?, self.axis, entries)?)
     }
 }
 

@@ -2,6 +2,8 @@
 
 use saltus_kernels::sample::{AxisMap, remap};
 
+use super::addressing::Parts;
+use super::pick::pick;
 use super::{check_indices, index_list, resolve_index};
 use crate::ops::prelude::*;
 
@@ -65,6 +67,9 @@ impl Kernel for Gather {
     fn run(&self, call: &mut Call) -> Result<()> {
         let (data, indices, output) = (call.input(0)?, call.input(1)?, call.output(0)?);
         let axis = resolve_axis(self.axis, data.rank())?;
+        if data.rank() == 1 && data.is_contiguous() {
+            return pick(call.cpu(), &data, &Parts::of_list(data.len(), &indices)?, output);
+        }
         let mut map = AxisMap { head: Dims::from_elem(0, indices.len()), ..AxisMap::default() };
         for (entry, &index) in map.head.iter_mut().zip(&*index_list(&indices)?) {
             *entry = resolve_index(index, data.shape()[axis])?;

@@ -60,7 +60,7 @@ pub(super) const OPERATORS: &[Operator] = &[
 const TASK_LEN: usize = 8 << 10;
 
 /// The entry of an axis of `size` that `index` names, counting from the end if it is negative.
-#[inline]
+#[inline(always)]
 pub fn resolve_index(index: i64, size: usize) -> Result<usize> {
     let entry = if index < 0 { index + size as i64 } else { index } as u64;
     if entry < size as u64 { Ok(entry as usize) } else { Err(out_of_range(index, size)) }
@@ -129,8 +129,8 @@ pub(crate) fn with_last(axis: usize, rank: usize) -> Dims {
 #[inline]
 pub(crate) fn sort_key<T: Number>(value: T) -> u64 {
     const SIGN: u64 = 1 << 63;
-    if !T::DTYPE.is_float() {
-        return value.to_i64() as u64 ^ if T::DTYPE.is_signed_integer() { SIGN } else { 0 };
+    if const { T::DTYPE.is_integer() } {
+        return value.to_i64() as u64 ^ if const { T::DTYPE.is_signed_integer() } { SIGN } else { 0 };
     }
     match value.to_f64() + 0.0 {
         value if value.is_nan() => u64::MAX,

@@ -37,26 +37,32 @@ impl Op for Pick {
     }
 }
 
-fn pick<T: Element>(cpu: Cpu, data: &[T], parts: &Parts, output: &mut [T]) -> Result<()> {
-    let (per_task, failure) = (TASK_LEN.div_ceil(parts.len).min(Parts::BATCH), OnceLock::new());
-    cpu.for_work(output.len() + 4 * parts.count()).for_each_chunk(output, per_task * parts.len, |task, output| {
-        let starts = &mut [0; Parts::BATCH][..output.len() / parts.len];
-        match (parts.starts(task * per_task, starts), parts.len) {
-            (Err(error), _) => drop(failure.set(error)),
-            (_, 1) => output.iter_mut().zip(starts).for_each(|(to, start)| to.clone_from(&data[*start])),
-            (_, len) => {
+fn pick_typed<T: Element>(cpu: Cpu, data: &[T], parts: &Parts, output: &mut [T]) -> Result<()> {
+    let (len, failure) = (parts.len, OnceLock::new());
+    let per_task = if len == 1 { TASK_LEN } else { TASK_LEN.div_ceil(len).min(Parts::BATCH) };
+    cpu.for_work(output.len() + 4 * parts.count()).for_each_chunk(output, per_task * len, |task, output| {
+        let picked = if len == 1 {
+            parts.visit(task * per_task, output, move |element, start| element.clone_from(&data[start]))
+        } else {
+            let starts = &mut [0; Parts::BATCH][..output.len() / len];
+            parts.starts(task * per_task, starts).map(|()| {
                 output.chunks_mut(len).zip(starts).for_each(|(to, start)| to.clone_from_slice(&data[*start..][..len]));
-            }
-        }
+            })
+        };
+        picked.unwrap_or_else(|error| drop(failure.set(error)));
     });
     failure.into_inner().map_or(Ok(()), Err)
 }
 
+/// Copies `parts` of row-major data to a row-major output.
+pub(super) fn pick(cpu: Cpu, data: &TensorView, parts: &Parts, output: TensorMut) -> Result<()> {
+    dispatch_width!(data.dtype(), T => pick_typed::<T>(cpu, data.as_bits()?, parts, output.into_bits()?))
+}
+
 impl Kernel for Pick {
     fn run(&self, call: &mut Call) -> Result<()> {
-        let (data, output) = (call.input(0)?, call.output(0)?);
-        let parts = self.0.locate(data.shape(), &call.input(1)?)?;
-        dispatch_width!(data.dtype(), T => pick::<T>(call.cpu(), data.as_bits()?, &parts, output.into_bits()?))
+        let data = call.input(0)?;
+        pick(call.cpu(), &data, &self.0.locate(data.shape(), &call.input(1)?)?, call.output(0)?)
     }
 }
 

@@ -61,6 +61,8 @@ impl Op for Scatter {
         let parts = self.addressing.parts(data, inputs.get(1)?)?;
         inputs.common_dtype([0, 2])?;
         ensure!(parts.agrees_with(updates), Shape, "the indices call for updates {parts}, not {updates}");
+        let has_no_target = data.len() == Some(0) && updates.len().is_some_and(|len| len > 0);
+        ensure!(!has_no_target, Value, "every index is out of range for {data}, which is empty");
         Ok(vec![data.outline()])
     }
 

@@ -51,30 +51,31 @@ fn prune(candidates: &mut Vec<Candidate>, count: usize) -> Candidate {
 impl TopK {
     /// Collects candidates, among which are the best `count` of `line`.
     ///
-    /// Once some are known, few elements beat the worst of them, and whole blocks are passed over.
+    /// Once some are known, few elements beat the worst of them, and a block's are found without branches.
     fn shortlist<T: Number>(&self, line: &[T], count: usize, candidates: &mut Vec<Candidate>) {
         const BLOCK: usize = 16;
         let flip = if self.largest { u64::MAX } else { 0 };
-        let (mut worst, mut bar) = (Candidate::MAX, None);
-        for (first, block) in (0..).step_by(BLOCK).zip(line.chunks(BLOCK)) {
-            let all_lose = |bar: T| match self.largest {
-                true => block.iter().fold(true, |all, &element| all & (element <= bar)),
-                false => block.iter().fold(true, |all, &element| all & (element >= bar)),
+        let candidate = |index: usize| Candidate::from(sort_key(line[index]) ^ flip) << 64 | index as Candidate;
+        let (blocks, rest) = line.as_chunks::<BLOCK>();
+        let mut bar = None;
+        for (number, block) in blocks.iter().enumerate() {
+            let losers = |loses: fn(&T, &T) -> bool, bar| {
+                (0..BLOCK).fold(0u16, |mask, lane| mask | u16::from(loses(&block[lane], bar)) << lane)
             };
-            if bar.is_some_and(all_lose) {
-                continue;
-            }
-            for (index, &element) in (first..).zip(block) {
-                let candidate = Candidate::from(sort_key(element) ^ flip) << 64 | index;
-                if candidate < worst {
-                    candidates.push(candidate);
-                }
+            let mut contenders = match &bar {
+                None => u16::MAX,
+                Some(bar) if self.largest => !losers(T::le, bar),
+                Some(bar) => !losers(T::ge, bar),
+            };
+            while contenders != 0 {
+                candidates.push(candidate(number * BLOCK + contenders.trailing_zeros() as usize));
+                contenders &= contenders - 1;
             }
             if candidates.len() >= 2 * count {
-                worst = prune(candidates, count);
-                bar = Some(line[worst as usize]);
+                bar = Some(line[prune(candidates, count) as usize]);
             }
         }
+        candidates.extend((line.len() - rest.len()..line.len()).map(candidate));
     }
 
     fn select<T: Number>(&self, call: &mut Call) -> Result<()> {

@@ -21,8 +21,7 @@ pub(super) fn build(node: &mut NodeBuilder) -> Result<Vec<ValueId>> {
 }
 
 /// Integers that sort as the elements do, in row-major order.
-fn sort_keys(cpu: Cpu, data: &Tensor) -> Result<Vec<u64>> {
-    let data = data.contiguous(cpu)?;
+fn sort_keys(data: &TensorView) -> Result<Vec<u64>> {
     Ok(match data.dtype() {
         DType::Bool => data.as_slice::<bool>()?.iter().map(|&truth| truth.into()).collect(),
         DType::String => {
@@ -49,20 +48,23 @@ impl Op for Unique {
 
 impl Kernel for Unique {
     fn run(&self, call: &mut Call) -> Result<()> {
-        let (data, axis) = along(call, self.axis)?;
-        let size = data.shape()[axis];
+        let data = call.input(0)?;
+        let (shape, axis) = along(&data, self.axis)?;
+        let size = shape[axis];
         call.context.check_allocation(DType::U64, data.len().max(size).saturating_mul(4))?;
-        let mut order = with_last(axis, data.rank());
+        let mut order = with_last(axis, shape.len());
         order.rotate_right(1);
-        let keys = sort_keys(call.cpu(), &data.relaid(data.layout().permute(&order)))?;
+        let keys = Tensor::new(sort_keys(&data)?, &shape)?;
+        let keys = keys.relaid(keys.layout().permute(&order)).contiguous(call.cpu())?;
+        let keys = keys.as_slice::<u64>()?;
         let width = keys.len() / size.max(1);
         let key = |entry: usize| &keys[entry * width..][..width];
 
         // The first key sits beside each entry, since it settles most comparisons.
         let mut entries: Vec<_> = (0..size).map(|entry| (key(entry).first().copied().unwrap_or(0), entry)).collect();
         let rest = |entry: usize| key(entry).get(1..);
-        entries.sort_by(|a, b| a.0.cmp(&b.0).then_with(|| rest(a.1).cmp(&rest(b.1))));
-        let groups: Vec<_> = entries.chunk_by(|a, b| a.0 == b.0 && rest(a.1) == rest(b.1)).collect();
+        entries.sort_by(|a, b| if a.0 == b.0 && width > 1 { rest(a.1).cmp(&rest(b.1)) } else { a.0.cmp(&b.0) });
+        let groups: Vec<_> = entries.chunk_by(|a, b| a.0 == b.0 && (width <= 1 || rest(a.1) == rest(b.1))).collect();
         let mut firsts: Vec<_> = groups.iter().map(|group| group[0].1).zip(0..groups.len()).collect();
         if !self.sorted {
             firsts.sort_unstable();
@@ -73,7 +75,7 @@ impl Kernel for Unique {
             groups[group].iter().for_each(|&(_, entry)| inverse[entry] = number);
         }
         let counts: Vec<_> = firsts.iter().map(|&(_, group)| groups[group].len() as i64).collect();
-        call.supply(0, choose(call.context, &data, axis, firsts.iter().map(|&(first, _)| first).collect())?)?;
+        call.supply(0, choose(call.context, &data, self.axis, firsts.iter().map(|&(first, _)| first).collect())?)?;
         call.supply(1, Tensor::vector(firsts.iter().map(|&(first, _)| first as i64).collect::<Vec<_>>()))?;
         call.supply(2, Tensor::vector(inverse))?;
         call.supply(3, Tensor::vector(counts))

@@ -9,6 +9,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::standard("SoftmaxCrossEntropyLoss", build_cross_entropy),
 ];
 
+/// How many labels one task takes, whatever the number of threads, so that sums round alike.
+const TASK_LEN: usize = 1024;
+
 /// Minus the entry of axis 1 of input 0 that each label in input 1 names, times its class's weight in input 2, if any.
 #[derive(Clone, Debug, PartialEq)]
 pub struct NegativeLogLikelihood {
@@ -65,25 +68,35 @@ impl NegativeLogLikelihood {
         let (classes, inner) = (scores.shape()[1], scores.shape()[2..].iter().product::<usize>());
         let weights = call.optional(2).map(|weights| weights.as_slice::<T>()).transpose()?;
         let (scores, output) = (scores.as_slice::<T>()?, call.output_slice::<T>(0)?);
-        let (mut sum, mut sum_of_weights) = (0.0, 0.0);
-        output.fill(T::zero());
-        for (sample, labels) in labels.chunks(inner.max(1)).enumerate() {
-            for (offset, &label) in labels.iter().enumerate().filter(|&(_, &label)| Some(label) != self.ignored) {
-                let class = usize::try_from(label).ok().filter(|&class| class < classes);
-                let class = class.ok_or_else(|| out_of_range(label, classes))?;
-                let weight = weights.map_or(1.0, |weights| weights[class].to_f64());
-                let loss = -scores[(sample * classes + class) * inner + offset].to_f64() * weight;
-                (sum, sum_of_weights) = (sum + loss, sum_of_weights + weight);
-                if self.total == Total::None {
-                    output[sample * inner + offset] = T::from_f64(loss);
+        let is_valid = |&label: &i64| (label as u64) < classes as u64 || Some(label) == self.ignored;
+        if let Some(&label) = labels.iter().find(|label| !is_valid(label)) {
+            return Err(out_of_range(label, classes));
+        }
+        // The loss and the weight of each label in one task.
+        let terms = |task: usize| {
+            let (mut sample, mut offset) = (task * TASK_LEN / inner, task * TASK_LEN % inner);
+            labels[task * TASK_LEN..].iter().take(TASK_LEN).map(move |&label| {
+                let first = sample * classes * inner + offset;
+                (sample, offset) = if offset + 1 == inner { (sample + 1, 0) } else { (sample, offset + 1) };
+                if Some(label) == self.ignored {
+                    return [0.0; 2];
                 }
-            }
+                let weight = weights.map_or(1.0, |weights| weights[label as usize].to_f64());
+                [-scores[first + label as usize * inner].to_f64() * weight, weight]
+            })
+        };
+        let cpu = call.cpu().for_work(8 * labels.len());
+        if self.total == Total::None {
+            cpu.for_each_chunk(output, TASK_LEN, |task, losses| {
+                losses.iter_mut().zip(terms(task)).for_each(|(to, [loss, _])| *to = T::from_f64(loss));
+            });
+            return Ok(());
         }
-        match self.total {
-            Total::Mean => output[0] = T::from_f64(sum / sum_of_weights),
-            Total::Sum => output[0] = T::from_f64(sum),
-            Total::None => {}
-        }
+        let add = |a: [f64; 2], b: [f64; 2]| [a[0] + b[0], a[1] + b[1]];
+        let mut sums = vec![[0.0; 2]; labels.len().div_ceil(TASK_LEN)];
+        cpu.for_each_chunk(&mut sums, 1, |task, sum| sum[0] = terms(task).fold([0.0; 2], add));
+        let [loss, weight] = sums.into_iter().fold([0.0; 2], add);
+        output[0] = T::from_f64(if self.total == Total::Mean { loss / weight } else { loss });
         Ok(())
     }
 }

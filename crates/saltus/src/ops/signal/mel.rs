@@ -3,11 +3,14 @@
 use crate::ops::index::{check_scalar, scalar_size};
 use crate::ops::prelude::*;
 
-/// The `float64` matrix that takes a one-sided spectrum to triangular bands, evenly spaced on the mel scale.
+/// The matrix that takes a one-sided spectrum to triangular bands, evenly spaced on the mel scale.
 ///
 /// The inputs are the number of bands, the transform's length, the sample rate, and the lowest and highest frequency.
 #[derive(Clone, Debug, PartialEq)]
-pub struct MelWeights;
+pub struct MelWeights {
+    /// The type of the result: `float32` or `float64`.
+    pub dtype: DType,
+}
 
 impl Op for MelWeights {
     fn name(&self) -> &str {
@@ -20,12 +23,12 @@ impl Op for MelWeights {
         }
         let (bands, length) =
             (scalar_size("num_mel_bins", inputs.get(0)?)?, scalar_size("dft_length", inputs.get(1)?)?);
-        Ok(vec![Fact::new(DType::F64, [length.div_floor(2) + 1, bands])])
+        Ok(vec![Fact::new(self.dtype, [length.div_floor(2) + 1, bands])])
     }
 }
 
-impl Kernel for MelWeights {
-    fn run(&self, call: &mut Call) -> Result<()> {
+impl MelWeights {
+    fn fill<T: Number>(&self, call: &mut Call) -> Result<()> {
         /// The frequency at which the mel scale turns from linear to logarithmic.
         const CORNER_HERTZ: f64 = 700.0;
         let scalar = |slot| -> Result<f64> { Ok(call.input(slot)?.to_f64s()?[0]) };
@@ -40,14 +43,21 @@ impl Kernel for MelWeights {
             ensure!(fits, Value, "{lowest} to {highest} Hz is out of range at a sample rate of {rate}");
             Ok(bin as usize)
         };
-        let weights = output.into_slice::<f64>()?;
-        weights.fill(0.0);
+        let weights = output.into_slice::<T>()?;
+        weights.fill(T::zero());
+        let ratio = |part: usize, whole: usize| T::from_f64(part as f64 / whole as f64);
         for band in 0..bands {
             let (left, peak, right) = (bin_of_edge(band)?, bin_of_edge(band + 1)?, bin_of_edge(band + 2)?);
-            (left..peak).for_each(|bin| weights[bin * bands + band] = (bin - left) as f64 / (peak - left) as f64);
-            (peak..right).for_each(|bin| weights[bin * bands + band] = (right - bin) as f64 / (right - peak) as f64);
-            weights[peak * bands + band] = 1.0;
+            (left..peak).for_each(|bin| weights[bin * bands + band] = ratio(bin - left, peak - left));
+            (peak..right).for_each(|bin| weights[bin * bands + band] = ratio(right - bin, right - peak));
+            weights[peak * bands + band] = T::one();
         }
         Ok(())
+    }
+}
+
+impl Kernel for MelWeights {
+    fn run(&self, call: &mut Call) -> Result<()> {
+        dispatch!(self.dtype, [f32, f64], T => self.fill::<T>(call))
     }
 }

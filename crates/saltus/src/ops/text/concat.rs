@@ -1,6 +1,6 @@
 //! StringConcat.
 
-use super::{STRING_COST, TASK_LEN, strings};
+use super::strings;
 use crate::ops::prelude::*;
 
 /// Each string of input 0 followed by that of input 1, with broadcasting.
@@ -29,13 +29,10 @@ impl Kernel for StringConcat {
             Ok((input.as_slice::<String>()?, layout.expect("checked by the shape rule")))
         };
         let operands = [operand(0)?, operand(1)?];
-        let cpu = call.cpu().for_work(STRING_COST * output.len());
-        cpu.for_each_chunk(output.into_slice::<String>()?, TASK_LEN, |task, output| {
-            for (joined, index) in output.iter_mut().zip(task * TASK_LEN..) {
-                *joined =
-                    operands.each_ref().map(|(texts, layout)| texts[layout.nth_position(index)].as_str()).concat();
-            }
-        });
+        for (index, joined) in output.into_slice::<String>()?.iter_mut().enumerate() {
+            let [a, b] = operands.each_ref().map(|(texts, layout)| &texts[layout.nth_position(index)]);
+            *joined = String::with_capacity(a.len() + b.len()) + a + b;
+        }
         Ok(())
     }
 }

@@ -22,8 +22,6 @@ pub(super) const OPERATORS: &[Operator] = &[
     Operator::standard("TfIdfVectorizer", ngrams::build),
 ];
 
-/// How many strings one task of a threaded loop takes.
-const TASK_LEN: usize = 256;
 /// The cost of handling one string, as [`Cpu::for_work`] counts it.
 const STRING_COST: usize = 128;
 

@@ -1,7 +1,8 @@
 //! TfIdfVectorizer.
 
-use std::collections::HashMap;
 use std::ops::RangeInclusive;
+
+use foldhash::HashMap;
 
 use super::STRING_COST;
 use crate::ops::index::index_list;
@@ -35,7 +36,7 @@ impl Trie {
     /// `pool` holds the 1-grams, then the 2-grams and so on, from `starts`.
     fn new(pool: &[i64], starts: &[usize], columns: &[usize]) -> Result<Self> {
         let misfit = || error!(InvalidModel, "ngram_counts and ngram_indexes do not fit a pool of {}", pool.len());
-        let (mut trie, mut columns) = (Self { steps: HashMap::new(), columns: vec![None] }, columns.iter());
+        let (mut trie, mut columns) = (Self { steps: HashMap::default(), columns: vec![None] }, columns.iter());
         for (length, &start) in (1..).zip(starts) {
             let tokens = pool.get(start..starts.get(length).copied().unwrap_or(pool.len()));
             for ngram in tokens.filter(|tokens| tokens.len() % length == 0).ok_or_else(misfit)?.chunks(length) {
@@ -55,7 +56,7 @@ pub(super) fn build(node: &mut NodeBuilder) -> Result<Vec<ValueId>> {
     let (pool, vocabulary) = match node.attribute::<Vec<String>>("pool_strings")? {
         None => (node.required("pool_int64s")?, None),
         Some(words) => {
-            let mut vocabulary = HashMap::new();
+            let mut vocabulary = HashMap::default();
             let pool = words.into_iter().zip(0..).map(|(word, token)| *vocabulary.entry(word).or_insert(token));
             (pool.collect::<Vec<i64>>(), Some(vocabulary))
         }

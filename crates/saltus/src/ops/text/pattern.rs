@@ -2,8 +2,11 @@
 
 use regex_lite::Regex;
 
-use super::{STRING_COST, TASK_LEN, strings};
+use super::{STRING_COST, strings};
 use crate::ops::prelude::*;
+
+/// How many strings one task takes.
+const TASK_LEN: usize = 256;
 
 /// Whether a regular expression matches the whole of each string.
 #[derive(Clone, Debug)]

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from numpy.random import Generator
 
-# What differs from run to run is drawn when a case is built. Arrays and lists become constants of the model.
+# A function draws an input of the model. Anything else becomes one of its constants.
 Draw = Callable[[Generator], np.ndarray]
 Operand = Draw | np.ndarray | list[int] | list[float] | int | float | None
 
@@ -45,7 +45,10 @@ class Case:
         graph = helper.make_graph(
             [helper.make_node(self.operator, names, outputs, **self.attributes)],
             self.operator,
-            [helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape) for n, x in feeds.items()],
+            [
+                helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+                for n, x in feeds.items()
+            ],
             [helper.make_empty_tensor_value_info(name) for name in outputs],
             constants,
         )
@@ -93,7 +96,10 @@ def distinct_rows(count: int, below: int) -> Draw:
 
 def boxes(*shape: int, extent: float) -> Draw:
     def draw(generator: Generator) -> np.ndarray:
-        corners, sides = generator.uniform(0, extent * 0.7, (*shape, 2)), generator.uniform(1, extent * 0.3, (*shape, 2))
+        corners, sides = (
+            generator.uniform(0, extent * 0.7, (*shape, 2)),
+            generator.uniform(1, extent * 0.3, (*shape, 2)),
+        )
         return np.concatenate([corners, corners + sides], axis=-1).astype(np.float32)
 
     return draw
@@ -113,7 +119,6 @@ GRID, DOUBLED = floats(1, 128, 128, 2, low=-1.1, high=1.1), [1.0, 1.0, 2.0, 2.0]
 ZERO_U8, ZERO_I8, SAME = np.array(3, np.uint8), np.array(0, np.int8), [1, 1, 1, 1]
 UNARY = "Relu Sigmoid Tanh Erf Exp Gelu Softplus Mish Elu HardSwish Sin Tan Asin Atan Sinh Round Sign IsNaN"
 
-# fmt: off
 CASES: dict[str, list[Case]] = {
     "elementwise": [
         *(Case(name, MATRIX) for name in UNARY.split()),
@@ -133,11 +138,18 @@ CASES: dict[str, list[Case]] = {
         Case("Cast from int64", INTEGERS, to=onnx.TensorProto.FLOAT),
     ],
     "reduction": [
-        *(Case(f"{name} axis {axis}", MATRIX, [axis])
-          for name in ["ReduceSum", "ReduceMax", "ReduceL2", "ReduceLogSumExp"] for axis in (0, 1)),
+        *(
+            Case(f"{name} axis {axis}", MATRIX, [axis])
+            for name in ["ReduceSum", "ReduceMax", "ReduceL2", "ReduceLogSumExp"]
+            for axis in (0, 1)
+        ),
         Case("ReduceMean of all", MATRIX),
         Case("ReduceSum short rows", floats(1 << 18, 4), [1]),
-        *(Case(f"{name} axis {axis}", MATRIX, axis=axis) for name in ["ArgMax", "Softmax", "LogSoftmax"] for axis in (0, 1)),
+        *(
+            Case(f"{name} axis {axis}", MATRIX, axis=axis)
+            for name in ["ArgMax", "Softmax", "LogSoftmax"]
+            for axis in (0, 1)
+        ),
         *(Case(f"CumSum axis {axis}", MATRIX, axis) for axis in (0, 1)),
         Case("Hardmax", MATRIX),
         Case("GlobalAveragePool", IMAGE),
@@ -188,19 +200,42 @@ CASES: dict[str, list[Case]] = {
     "attention": [
         Case("Attention", HEADS, HEADS, HEADS, is_causal=1),
         Case("RotaryEmbedding", floats(1, 32, 256, 128), floats(1, 256, 64), floats(1, 256, 64)),
-        *(Case(name, STEPS, weights(1, gates * 256, 256), weights(1, gates * 256, 256), hidden_size=256)
-          for name, gates in [("LSTM", 4), ("GRU", 3), ("RNN", 1)]),
+        *(
+            Case(name, STEPS, weights(1, gates * 256, 256), weights(1, gates * 256, 256), hidden_size=256)
+            for name, gates in [("LSTM", 4), ("GRU", 3), ("RNN", 1)]
+        ),
     ],
     "quantised": [
         Case("QuantizeLinear", MATRIX, 0.01, ZERO_U8),
         Case("DequantizeLinear", octets(1024, 1024), 0.01, ZERO_U8),
         Case("DynamicQuantizeLinear", MATRIX, outputs=3),
         Case("MatMulInteger", octets(256, 1024), signed_weights(1024, 1024), ZERO_U8),
-        Case("QLinearMatMul", octets(256, 1024), 0.01, ZERO_U8, signed_weights(1024, 1024), 0.01, ZERO_I8, 0.1, ZERO_U8),
+        Case(
+            "QLinearMatMul", octets(256, 1024), 0.01, ZERO_U8, signed_weights(1024, 1024), 0.01, ZERO_I8, 0.1, ZERO_U8
+        ),
         Case("ConvInteger", octets(1, 64, 64, 64), Weights(octets(64, 64, 3, 3)), ZERO_U8),
-        Case("QLinearConv", octets(1, 64, 64, 64), 0.01, ZERO_U8, signed_weights(64, 64, 3, 3), 0.01, ZERO_I8, 0.1, ZERO_U8),
-        Case("MatMulNBits", floats(16, 1024), Weights(octets(1024, 32, 16)), weights(1024 * 32),
-             domain="com.microsoft", K=1024, N=1024, bits=4, block_size=32),
+        Case(
+            "QLinearConv",
+            octets(1, 64, 64, 64),
+            0.01,
+            ZERO_U8,
+            signed_weights(64, 64, 3, 3),
+            0.01,
+            ZERO_I8,
+            0.1,
+            ZERO_U8,
+        ),
+        Case(
+            "MatMulNBits",
+            floats(16, 1024),
+            Weights(octets(1024, 32, 16)),
+            weights(1024 * 32),
+            domain="com.microsoft",
+            K=1024,
+            N=1024,
+            bits=4,
+            block_size=32,
+        ),
     ],
     "index": [
         Case("Gather rows", weights(8192, 512), ints(8, 256, below=8192)),
@@ -257,8 +292,17 @@ CASES: dict[str, list[Case]] = {
         Case("StringSplit", sentences(10000), outputs=2),
         Case("StringNormalizer", sentences(10000), case_change_action="UPPER", locale="C"),
         Case("RegexFullMatch", sentences(10000), pattern=r"(\w+ )*fox( \w+)*"),
-        Case("TfIdfVectorizer", ints(256, 256, below=600), mode="TF", min_gram_length=1, max_gram_length=2,
-             max_skip_count=1, ngram_counts=[0, 500], ngram_indexes=range(750), pool_int64s=[*range(500)] * 2),
+        Case(
+            "TfIdfVectorizer",
+            ints(256, 256, below=600),
+            mode="TF",
+            min_gram_length=1,
+            max_gram_length=2,
+            max_skip_count=1,
+            ngram_counts=[0, 500],
+            ngram_indexes=range(750),
+            pool_int64s=[*range(500)] * 2,
+        ),
     ],
     "random": [
         Case("RandomNormalLike", MATRIX),
@@ -271,4 +315,3 @@ CASES: dict[str, list[Case]] = {
         Case("SoftmaxCrossEntropyLoss", MATRIX, ints(1024, below=1024)),
     ],
 }
-# fmt: on

@@ -2,7 +2,8 @@
 
 use saltus_kernels::copy::copy;
 
-use crate::ops::index::{follow_input, sizes_of};
+use crate::ops::index::sizes_of;
+use crate::ops::math::follow_first;
 use crate::ops::prelude::*;
 
 /// Spreads channels over square blocks of pixels, or gathers such blocks into channels.
@@ -49,7 +50,7 @@ impl Op for PixelShuffle {
 
 impl Kernel for PixelShuffle {
     fn arrange(&self, arrangement: &mut Arrangement) {
-        follow_input(arrangement);
+        follow_first(arrangement);
     }
 
     fn run(&self, call: &mut Call) -> Result<()> {

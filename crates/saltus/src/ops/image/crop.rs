@@ -1,6 +1,7 @@
 //! CenterCropPad.
 
-use crate::ops::index::{PadMode, as_size, follow_input, listed_axes, remap};
+use crate::ops::index::{PadMode, as_size, listed_axes, remap};
+use crate::ops::math::follow_first;
 use crate::ops::prelude::*;
 use crate::ops::shape::listed_sizes;
 
@@ -39,7 +40,7 @@ impl Op for CenterCropPad {
 
 impl Kernel for CenterCropPad {
     fn arrange(&self, arrangement: &mut Arrangement) {
-        follow_input(arrangement);
+        follow_first(arrangement);
     }
 
     fn run(&self, call: &mut Call) -> Result<()> {

@@ -8,6 +8,8 @@ mod interpolation;
 mod regions;
 mod resize;
 mod suppression;
+#[cfg(test)]
+mod tests;
 
 pub use affine_grid::AffineGrid;
 pub use blocks::PixelShuffle;

@@ -7,8 +7,8 @@ use saltus_kernels::sample::{Taps, filter};
 use super::interpolation::ResizedAxis;
 use super::{Coordinates, Interpolation, Rounding};
 use crate::graph::Context;
-use crate::ops::index::{as_size, follow_input, listed_axes, remap};
-use crate::ops::math::{Binary, Cast, Unary};
+use crate::ops::index::{as_size, listed_axes, remap};
+use crate::ops::math::{Binary, Cast, Unary, follow_first};
 use crate::ops::prelude::*;
 use crate::ops::shape::listed_sizes;
 
@@ -261,7 +261,7 @@ impl Op for Resize {
 
 impl Kernel for Resize {
     fn arrange(&self, arrangement: &mut Arrangement) {
-        follow_input(arrangement);
+        follow_first(arrangement);
     }
 
     fn run(&self, call: &mut Call) -> Result<()> {

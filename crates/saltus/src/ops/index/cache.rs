@@ -1,7 +1,8 @@
 //! TensorScatter.
 
 use super::scatter::output_from_input;
-use super::{check_indices, could_be, follow_input, index_list};
+use super::{check_indices, could_be, index_list};
+use crate::ops::math::follow_first;
 use crate::ops::prelude::*;
 
 /// The cache in input 0, with input 1 written into it from the positions in input 2, one for each batch entry.
@@ -48,7 +49,7 @@ impl Op for TensorScatter {
 
 impl Kernel for TensorScatter {
     fn arrange(&self, arrangement: &mut Arrangement) {
-        follow_input(arrangement);
+        follow_first(arrangement);
         arrangement.accept(1);
         arrangement.may_overwrite(0);
     }

@@ -5,6 +5,7 @@ use saltus_kernels::sample::{AxisMap, remap};
 use super::addressing::Parts;
 use super::pick::pick;
 use super::{check_indices, index_list, resolve_index};
+use crate::ops::math::follow_first;
 use crate::ops::prelude::*;
 
 /// Takes the entries of one axis of input 0 that input 1 lists.
@@ -60,7 +61,7 @@ impl Kernel for Gather {
         if let Some(layout) = entry.and_then(|entry| data.select(axis, entry).reshape(&arrangement.output_shape(0))) {
             arrangement.view(0, layout);
         } else if indices.rank() == Some(1) && data.rank() > 2 {
-            super::follow_input(arrangement);
+            follow_first(arrangement);
         }
     }
 

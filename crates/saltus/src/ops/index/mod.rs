@@ -153,12 +153,3 @@ pub(crate) fn remap(
     });
     Ok(())
 }
-
-/// Takes input 0 as it lies, and gives an output with its axes in the same order, or wherever the planner likes.
-pub(crate) fn follow_input(arrangement: &mut Arrangement) {
-    arrangement.accept(0);
-    if let Some(input) = arrangement.input(0) {
-        arrangement.output_order(0, &input.order());
-    }
-    arrangement.output_accepts(0, |_| true);
-}

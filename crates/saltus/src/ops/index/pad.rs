@@ -4,6 +4,7 @@ use saltus_kernels::sample::AxisMap;
 
 use super::listed_axes;
 use crate::graph::Context;
+use crate::ops::math::follow_first;
 use crate::ops::prelude::*;
 
 /// Adds entries around input 0, or removes them where a pad is negative.
@@ -105,7 +106,7 @@ impl Op for Pad {
 
 impl Kernel for Pad {
     fn arrange(&self, arrangement: &mut Arrangement) {
-        super::follow_input(arrangement);
+        follow_first(arrangement);
     }
 
     fn run(&self, call: &mut Call) -> Result<()> {

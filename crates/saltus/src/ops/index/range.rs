@@ -56,12 +56,13 @@ impl Op for Range {
 
 fn fill<T: Number>(call: &mut Call) -> Result<()> {
     let (start, step, output) = (call.slice::<T>(0)?[0], call.slice::<T>(2)?[0], call.output_slice::<T>(0)?);
+    let (floats, integers) = ((start.to_f64(), step.to_f64()), (start.to_i64(), step.to_i64()));
     call.cpu().for_work(output.len()).for_each_chunk(output, TASK_LEN, move |chunk, elements| {
         for (offset, element) in elements.iter_mut().enumerate() {
             let index = (chunk * TASK_LEN + offset) as i64;
             *element = match const { T::DTYPE.is_float() } {
-                true => T::from_f64(start.to_f64() + step.to_f64() * index as f64),
-                false => T::from_i64(start.to_i64().wrapping_add(step.to_i64().wrapping_mul(index))),
+                true => T::from_f64(floats.0 + floats.1 * index as f64),
+                false => T::from_i64(integers.0.wrapping_add(integers.1.wrapping_mul(index))),
             };
         }
     });

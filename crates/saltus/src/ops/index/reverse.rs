@@ -2,7 +2,8 @@
 
 use saltus_kernels::sample::AxisMap;
 
-use super::{check_indices, could_be, follow_input, index_list, remap};
+use super::{check_indices, could_be, index_list, remap};
+use crate::ops::math::follow_first;
 use crate::ops::prelude::*;
 
 /// Reverses as many leading steps of each sequence in input 0 as input 1 says.
@@ -38,7 +39,7 @@ impl Op for ReverseSequence {
 
 impl Kernel for ReverseSequence {
     fn arrange(&self, arrangement: &mut Arrangement) {
-        follow_input(arrangement);
+        follow_first(arrangement);
     }
 
     fn run(&self, call: &mut Call) -> Result<()> {

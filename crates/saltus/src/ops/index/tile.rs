@@ -2,7 +2,8 @@
 
 use saltus_kernels::copy::copy;
 
-use super::{as_size, follow_input};
+use super::as_size;
+use crate::ops::math::follow_first;
 use crate::ops::prelude::*;
 use crate::ops::shape::listed_sizes;
 
@@ -33,7 +34,7 @@ impl Op for Tile {
 impl Kernel for Tile {
     /// A view, if only axes of size 1 are repeated.
     fn arrange(&self, arrangement: &mut Arrangement) {
-        follow_input(arrangement);
+        follow_first(arrangement);
         if let Some(layout) = arrangement.input(0).and_then(|input| input.broadcast(&arrangement.output_shape(0))) {
             arrangement.view(0, layout);
         }

@@ -5,6 +5,8 @@ mod ngrams;
 mod normalize;
 mod pattern;
 mod split;
+#[cfg(test)]
+mod tests;
 
 pub use concat::StringConcat;
 pub use ngrams::TfIdfVectorizer;

@@ -57,11 +57,12 @@ pub fn dequantize(cpu: Cpu, x: View<u8>, coding: Coding, y: ViewMut<f32>) {
     });
 }
 
-/// `x / scale + zero`. With `bounds` the quotient is rounded first, ties to even, and the sum is clamped to them.
-pub fn quantize_floats(cpu: Cpu, x: Input<f32>, [scale, zero]: [View<f32>; 2], bounds: Option<[f32; 2]>, y: ViewMut<f32>) {
-    map3(cpu, 2, (x, scale.into(), zero.into()), y, |x, scale, zero, y| {
+/// `y = y / scale + zero`. With `bounds` the quotient is rounded first, ties to even, and the sum is clamped to them.
+pub fn quantize_floats(cpu: Cpu, [scale, zero]: [View<f32>; 2], bounds: Option<[f32; 2]>, y: ViewMut<f32>) {
+    map3(cpu, 2, (Input::<f32>::Output, scale.into(), zero.into()), y, |x, scale, zero, y| {
         dispatch!(cpu.isa, |s| for_each_vector!(s, y.len(), |at, _left| {
-            let (quotient, zero) = (s.load_partial(&x[at..]) / s.load_partial(&scale[at..]), s.load_partial(&zero[at..]));
+            let (quotient, zero) =
+                (s.load_partial(&x[at..]) / s.load_partial(&scale[at..]), s.load_partial(&zero[at..]));
             let sum = match bounds {
                 Some([low, high]) => (quotient.round() + zero).max(low).min(high),
                 // Adding zero would lose the sign of a negative zero.
@@ -157,7 +158,8 @@ pub(super) fn range_of<S: Simd>(s: S, values: &[f32]) -> [f32; 2] {
             (lows[chain], highs[chain]) = (vector.min(lows[chain]), vector.max(highs[chain]));
         }
     }
-    let (low, high) = (lows[0].min(lows[1]).min(lows[2].min(lows[3])), highs[0].max(highs[1]).max(highs[2].max(highs[3])));
+    let (low, high) =
+        (lows[0].min(lows[1]).min(lows[2].min(lows[3])), highs[0].max(highs[1]).max(highs[2].max(highs[3])));
     [low.reduce_min(), high.reduce_max()]
 }
 

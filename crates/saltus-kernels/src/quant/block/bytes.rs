@@ -85,7 +85,8 @@ unsafe fn kernel<S: Simd, const R: usize, const NIBBLES: bool>(run: &mut Run) {
             // SAFETY: the caller's promise.
             unsafe {
                 let mut codes = run.a.codes.as_ptr().add(run.row * depth);
-                let (scales, starts) = (run.a.scales.as_ptr().add(run.row * blocks), run.a.starts.as_ptr().add(run.row * blocks));
+                let (scales, starts) =
+                    (run.a.scales.as_ptr().add(run.row * blocks), run.a.starts.as_ptr().add(run.row * blocks));
                 for block in 0..blocks {
                     let block_header = weights;
                     weights = weights.add(header.words() * S::LANES);
@@ -106,7 +107,9 @@ unsafe fn kernel<S: Simd, const R: usize, const NIBBLES: bool>(run: &mut Run) {
                         for word in 0..STEP / 4 {
                             let mut b = [s.splat_i32(0); VECTORS];
                             for v in 0..VECTORS {
-                                b[v] = s.read_bits(weights.add(if NIBBLES { word / 2 } else { word } * width + v * S::LANES));
+                                b[v] = s.read_bits(
+                                    weights.add(if NIBBLES { word / 2 } else { word } * width + v * S::LANES),
+                                );
                                 if NIBBLES {
                                     b[v] = (if word % 2 == 0 { b[v] } else { b[v].shr_logical(4) }) & 0x0f0f_0f0f;
                                 }
@@ -130,7 +133,8 @@ unsafe fn kernel<S: Simd, const R: usize, const NIBBLES: bool>(run: &mut Run) {
                     }
                     if header.has_shifts {
                         for v in 0..VECTORS {
-                            let shift = header.read(s, block_header, VECTORS + v) * steps[v] * (-1.0 / format.centre() as f32);
+                            let shift =
+                                header.read(s, block_header, VECTORS + v) * steps[v] * (-1.0 / format.centre() as f32);
                             for r in 0..R {
                                 let (at, total) = (r * blocks + block, tile.add(r * width + v * S::LANES));
                                 shift.mul_add(*starts.add(at) as f32 * *scales.add(at), s.read(total)).write(total);

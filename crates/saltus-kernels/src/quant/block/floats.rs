@@ -54,7 +54,8 @@ impl<S: Simd> Block<S> {
         let (header, start) = (matrix.header, words.as_ptr());
         // SAFETY: the caller's promise.
         unsafe {
-            let shifts = if header.has_shifts { [header.read(s, start, 2), header.read(s, start, 3)] } else { [s.zero(); 2] };
+            let shifts =
+                if header.has_shifts { [header.read(s, start, 2), header.read(s, start, 3)] } else { [s.zero(); 2] };
             let scales = [header.read(s, start, 0), header.read(s, start, 1)];
             Self { scales, shifts, codes: start.add(header.words() * S::LANES) }
         }
@@ -87,7 +88,8 @@ unsafe fn widen<S: Simd, const BITS: usize>(s: S, matrix: &BlockMatrix, panel: &
             for (row, target) in (0..matrix.format.block * BITS / 32).zip(&mut targets) {
                 for index in 0..32 / BITS {
                     for v in 0..VECTORS {
-                        let weight = (block.centred::<BITS>([row, v, index], centre) + block.shifts[v]) * block.scales[v];
+                        let weight =
+                            (block.centred::<BITS>([row, v, index], centre) + block.shifts[v]) * block.scales[v];
                         weight.store(&mut target[(index * VECTORS + v) * S::LANES..]);
                     }
                 }
@@ -98,7 +100,13 @@ unsafe fn widen<S: Simd, const BITS: usize>(s: S, matrix: &BlockMatrix, panel: &
 
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "plain loops over constants are what unrolls reliably")]
-unsafe fn multiply_row<S: Simd, const BITS: usize>(s: S, matrix: &BlockMatrix, panel: &[u32], a: &[f32], tile: &mut [f32]) {
+unsafe fn multiply_row<S: Simd, const BITS: usize>(
+    s: S,
+    matrix: &BlockMatrix,
+    panel: &[u32],
+    a: &[f32],
+    tile: &mut [f32],
+) {
     let (centre, mut totals) = (centre(s, matrix), [s.load(tile), s.load(&tile[S::LANES..])]);
     for (words, a) in panel.chunks_exact(matrix.block_words()).zip(a.chunks_exact(matrix.format.block)) {
         let mut sums = [[s.zero(); 2]; VECTORS];

@@ -174,7 +174,9 @@ impl BlockMatrix {
                 floats::accumulate(self, panel, &a[rows.start * depth..rows.end * depth], tile);
             }),
             Operands::Bytes => ByteRows::with(cpu, a, rows, self.format, |a| {
-                self.for_each_tile(cpu, epilogue, out, &|panel, rows, tile| bytes::accumulate(self, panel, a, rows, tile));
+                self.for_each_tile(cpu, epilogue, out, &|panel, rows, tile| {
+                    bytes::accumulate(self, panel, a, rows, tile)
+                });
             }),
         }
     }
@@ -199,7 +201,9 @@ impl BlockMatrix {
                         accumulate(self.panel(panel), rows.clone(), tile);
                         let target = out.get().wrapping_add(rows.start * columns + first);
                         // SAFETY: these rows and columns lie in the output, and no other task has them.
-                        dispatch!(cpu.isa, |s| unsafe { self.finish(s, epilogue.activation, tile, spare, target, count) });
+                        dispatch!(cpu.isa, |s| unsafe {
+                            self.finish(s, epilogue.activation, tile, spare, target, count)
+                        });
                     }
                 }
             });
@@ -209,7 +213,15 @@ impl BlockMatrix {
     /// # Safety
     /// `count` columns of each row of the tile are writable from `target`.
     #[inline(always)]
-    unsafe fn finish<S: Simd>(&self, s: S, activation: Activation, tile: &mut [f32], spare: &mut [f32], target: *mut f32, count: usize) {
+    unsafe fn finish<S: Simd>(
+        &self,
+        s: S,
+        activation: Activation,
+        tile: &mut [f32],
+        spare: &mut [f32],
+        target: *mut f32,
+        count: usize,
+    ) {
         let gates = &mut spare[..if self.gated { tile.len() / VECTORS } else { 0 }];
         for (gate, row) in gates.chunks_exact_mut(S::LANES).zip(tile.chunks_exact(VECTORS * S::LANES)) {
             s.load(row).store(gate);
@@ -234,7 +246,8 @@ type Accumulate<'a> = dyn Fn(&[u32], Range<usize>, &mut [f32]) + Sync + 'a;
 #[inline(always)]
 fn start_tile<S: Simd>(s: S, bias: &[f32], tile: &mut [f32]) {
     let (first, second) = bias.split_at(bias.len().min(S::LANES));
-    let (first, second) = if bias.is_empty() { (s.zero(), s.zero()) } else { (s.load_partial(first), s.load_partial(second)) };
+    let (first, second) =
+        if bias.is_empty() { (s.zero(), s.zero()) } else { (s.load_partial(first), s.load_partial(second)) };
     for row in tile.chunks_exact_mut(VECTORS * S::LANES) {
         first.store(row);
         second.store(&mut row[S::LANES..]);

@@ -78,11 +78,20 @@ impl BlockMatrix {
 
     /// Fills vector `index` of each header with scales, or with the shifts of zero points.
     #[inline(always)]
-    fn pack_header<S: Simd>(&self, s: S, values: &[f32], are_zeros: bool, first: usize, index: usize, panel: &mut [u32]) {
+    fn pack_header<S: Simd>(
+        &self,
+        s: S,
+        values: &[f32],
+        are_zeros: bool,
+        first: usize,
+        index: usize,
+        panel: &mut [u32],
+    ) {
         let (blocks, mut square) = (self.format.blocks(), [s.zero(); MAX_LANES]);
         for start in (0..blocks).step_by(S::LANES) {
             for (lane, vector) in square[..S::LANES].iter_mut().enumerate() {
-                *vector = s.load_partial(&values[(first + lane).min(self.format.columns - 1) * blocks..][start..blocks]);
+                *vector =
+                    s.load_partial(&values[(first + lane).min(self.format.columns - 1) * blocks..][start..blocks]);
             }
             s.transpose(&mut square);
             for (block, &vector) in (start..blocks).zip(&square[..S::LANES]) {

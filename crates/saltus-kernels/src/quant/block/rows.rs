@@ -43,7 +43,14 @@ impl ByteRows<'_> {
                 let [codes, scales, starts] = targets.each_ref().map(SharedPtr::get);
                 // SAFETY: the tasks have distinct blocks, and the scratch has room for whole vectors of them.
                 dispatch!(cpu.isa, |s| unsafe {
-                    round(s, &values[first * format.block..end * format.block], format, first, codes.cast(), [scales, starts])
+                    round(
+                        s,
+                        &values[first * format.block..end * format.block],
+                        format,
+                        first,
+                        codes.cast(),
+                        [scales, starts],
+                    )
                 });
             });
             work(&ByteRows { codes: bytemuck::cast_slice(codes), scales, starts: bytemuck::cast_slice(starts) });
@@ -69,12 +76,23 @@ macro_rules! fold_each {
 /// # Safety
 /// The targets have room for those blocks, rounded up to whole vectors.
 #[inline(always)]
-unsafe fn round<S: Simd>(s: S, values: &[f32], format: BlockFormat, first: usize, codes: *mut u8, [scales, starts]: [*mut f32; 2]) {
+unsafe fn round<S: Simd>(
+    s: S,
+    values: &[f32],
+    format: BlockFormat,
+    first: usize,
+    codes: *mut u8,
+    [scales, starts]: [*mut f32; 2],
+) {
     for (index, values) in values.chunks(S::LANES * format.block).enumerate() {
         let first = first + index * S::LANES;
         let mut each = [s.zero(); MAX_LANES];
         for (largest, block) in each.iter_mut().zip(values.chunks_exact(format.block)) {
-            *largest = block.chunks_exact(S::LANES).fold(*largest, #[inline(always)] |most, x| larger(most, s.load(x).abs()));
+            *largest = block.chunks_exact(S::LANES).fold(
+                *largest,
+                #[inline(always)]
+                |most, x| larger(most, s.load(x).abs()),
+            );
         }
         let largest = fold_each!(each, |a, b| larger(a, b));
         // The factor of a block that is too small to invert would be infinite.
@@ -83,7 +101,8 @@ unsafe fn round<S: Simd>(s: S, values: &[f32], format: BlockFormat, first: usize
         unsafe {
             (largest / 127.0).write(scales.add(first));
             let mut codes = codes.add(first * format.block);
-            for ((total, block), &factor) in each.iter_mut().zip(values.chunks_exact(format.block)).zip(factors.lanes()) {
+            for ((total, block), &factor) in each.iter_mut().zip(values.chunks_exact(format.block)).zip(factors.lanes())
+            {
                 let mut sum = s.splat_i32(0);
                 for vector in block.chunks_exact(S::LANES) {
                     let rounded = (s.load(vector) * factor).round_to_i32();

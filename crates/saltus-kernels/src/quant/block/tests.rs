@@ -20,7 +20,9 @@ impl Matrix {
         let zero = |byte: u8| f32::from(byte >> (8 - format.bits)) * if seed.is_multiple_of(5) { 0.9 } else { 1.0 };
         Self {
             codes: noise(blocks * format.block * format.bits / 8, seed).collect(),
-            scales: noise(blocks, seed / 3).map(|byte| f32::from(byte as i8) * unit / (16 << format.bits) as f32).collect(),
+            scales: noise(blocks, seed / 3)
+                .map(|byte| f32::from(byte as i8) * unit / (16 << format.bits) as f32)
+                .collect(),
             zeros: seed.is_multiple_of(2).then(|| noise(blocks, seed / 5).map(zero).collect()),
         }
     }
@@ -33,7 +35,8 @@ impl Matrix {
         let weight = |index: usize| {
             let (block, bit) = (index / format.block, index * format.bits);
             let code = u32::from(self.codes[bit / 8] >> (bit % 8)) % (1 << format.bits);
-            (code as f32 - self.zeros.as_ref().map_or(format.centre() as f32, |zeros| zeros[block])) * self.scales[block]
+            (code as f32 - self.zeros.as_ref().map_or(format.centre() as f32, |zeros| zeros[block]))
+                * self.scales[block]
         };
         (column * format.blocks() * format.block..).take(format.depth).map(weight).collect()
     }

@@ -53,7 +53,8 @@ impl Dense {
         let [outputs, channels, taps] = [0, 1, 2].map(|axis| weights.bytes.shape()[axis]);
         let (group_outputs, depth) = (outputs / groups, taps * channels.div_ceil(4));
         let cut = PanelCut::new(cpu.isa, group_outputs);
-        let (mut words, mut sums) = (Buffer::<i32>::zeroed(groups * cut.padded * depth), vec![0i32; groups * cut.padded]);
+        let (mut words, mut sums) =
+            (Buffer::<i32>::zeroed(groups * cut.padded * depth), vec![0i32; groups * cut.padded]);
         let (all_words, all_sums) = (SharedPtr(words.as_mut_ptr()), SharedPtr(sums.as_mut_ptr()));
         let small = AtomicBool::new(true);
         cpu.for_work(weights.bytes.len()).for_each(groups * cut.count(), |task| {
@@ -95,11 +96,13 @@ impl Dense {
         // Threads share out the weights where those are larger than the input, and else the pixels.
         let heavy = self.words.len() >= input.pixels() * input.channels && panels >= cpu.threads;
         let fewest = MIN_BLOCK_PIXELS.min(pixels.div_ceil(tasks.div_ceil(panels)));
-        let block_pixels = if heavy { cached.max(MAX_BLOCK_PIXELS * 2 / 3) } else { cached.min(pixels.div_ceil(tasks).max(fewest)) };
+        let block_pixels =
+            if heavy { cached.max(MAX_BLOCK_PIXELS * 2 / 3) } else { cached.min(pixels.div_ceil(tasks).max(fewest)) };
         let blocks = Blocks::new(sizes, block_pixels);
         let parts = tasks.div_ceil(blocks.count()).min(panels);
         cpu.for_each(parts * blocks.count(), |task| {
-            let (block, part) = if heavy { (task % blocks.count(), task / blocks.count()) } else { (task / parts, task % parts) };
+            let (block, part) =
+                if heavy { (task % blocks.count(), task / blocks.count()) } else { (task / parts, task % parts) };
             let (block, panels, each) = (blocks.get(block), share(panels, parts, part), self.cut.count());
             let first_row = if line.is_some() { block.first[3] } else { job.row_of(block.first) };
             let padding = u32::from_ne_bytes([job.zero; 4]);
@@ -123,7 +126,8 @@ impl Dense {
     /// The rows are readable and have the weights' depth, and no other task has these outputs.
     unsafe fn multiply(&self, cpu: Cpu, job: &Job, (a, first_row): (&Rows, usize), group: usize, panels: Range<usize>) {
         let (isa, lanes) = (cpu.isa, cpu.isa.lanes());
-        let panel_at = |start: *const i32, width: usize| Panel { start: start.cast(), row_bytes: 4 * width, format: Format::F32 };
+        let panel_at =
+            |start: *const i32, width: usize| Panel { start: start.cast(), row_bytes: 4 * width, format: Format::F32 };
         let room = (BAND + 2 * MAX_HEIGHT) * (self.cut.width + lanes);
         with_scratch(room + a.count, |scratch: &mut [i32]| {
             let (tile, row_sums) = scratch.split_at_mut(room);
@@ -139,14 +143,18 @@ impl Dense {
             }
             for column in panels.map(|panel| self.cut.start(panel)) {
                 let (width, at) = (self.cut.width_at(column), group * self.cut.padded + column);
-                let (tiles, panel) = (Tiles::new(isa, self.small, width / lanes), panel_at(self.words[at * self.depth..].as_ptr(), width));
+                let (tiles, panel) = (
+                    Tiles::new(isa, self.small, width / lanes),
+                    panel_at(self.words[at * self.depth..].as_ptr(), width),
+                );
                 let corrections = Corrections {
                     input_zero: i32::from(job.zero) - input_shift(isa),
                     weight_sums: &self.sums[at..at + width],
                     weight_zeros: self.asymmetry.as_ref().map(|it| &it.zeros[at..at + width]),
                 };
                 let first = group * self.group_outputs + column;
-                let mut columns = job.finisher.columns(first..first + width.min(self.group_outputs - column), &corrections);
+                let mut columns =
+                    job.finisher.columns(first..first + width.min(self.group_outputs - column), &corrections);
                 // Many tiles share out the fetching of the next panel. A lone tile runs just ahead of itself.
                 let mut ahead = match tiles.count(a.count) {
                     1 => Lookahead { next: panel.start.wrapping_add(4096), step: panel.row_bytes },
@@ -165,7 +173,11 @@ impl Dense {
                     // SAFETY: the caller's promise.
                     unsafe {
                         tiles.run(&mut run, width);
-                        columns.finish(Sums { tile: &mut tile[..rows.len() * width], of_inputs: &row_sums[row..end], rows });
+                        columns.finish(Sums {
+                            tile: &mut tile[..rows.len() * width],
+                            of_inputs: &row_sums[row..end],
+                            rows,
+                        });
                     }
                     (row, ahead) = (end, run.ahead);
                 }

@@ -54,7 +54,8 @@ impl Depthwise {
                     let corrections = Corrections { input_zero: job.zero.into(), weight_sums, weight_zeros: None };
                     let mut columns = job.finisher.columns(strip.clone(), &corrections);
                     for band in pieces(0..staged.windows.len(), BAND) {
-                        let (windows, rows) = (&staged.windows[band.clone()], first_row + band.start..first_row + band.end);
+                        let (windows, rows) =
+                            (&staged.windows[band.clone()], first_row + band.start..first_row + band.end);
                         // SAFETY: the windows are staged, and no other task has this block.
                         unsafe {
                             dispatch_dot!(cpu.isa, |s| self.sum(s, staged, windows, [strip.start, strip.len()], tile));
@@ -75,9 +76,19 @@ impl Depthwise {
     /// # Safety
     /// The windows are staged with a segment for each tap, and the channels are whole vectors of the input's.
     #[inline(always)]
-    unsafe fn sum<S: Simd>(&self, s: S, staged: &Staged<u8>, windows: &[usize], [first, width]: [usize; 2], tile: &mut [i32]) {
+    unsafe fn sum<S: Simd>(
+        &self,
+        s: S,
+        staged: &Staged<u8>,
+        windows: &[usize],
+        [first, width]: [usize; 2],
+        tile: &mut [i32],
+    ) {
         let channels = self.sums.len();
-        assert!(staged.segments.len() * channels == self.weights.len() && tile.len() >= windows.len().next_multiple_of(GROUP) * width);
+        assert!(
+            staged.segments.len() * channels == self.weights.len()
+                && tile.len() >= windows.len().next_multiple_of(GROUP) * width
+        );
         for (index, group) in windows.chunks(GROUP).enumerate() {
             let mut starts = [staged.start; GROUP];
             for (pixel, start) in starts.iter_mut().enumerate() {

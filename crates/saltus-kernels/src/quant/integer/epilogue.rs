@@ -126,7 +126,11 @@ enum Ending {
     Codes(Coding),
     /// In one pass, as both activations only clamp. The bounds are distances from zero, in steps of the coding
     /// that is rounded to first and of the output's.
-    Requantised { first: Coding, last: Coding, bounds: [[f32; 2]; 2] },
+    Requantised {
+        first: Coding,
+        last: Coding,
+        bounds: [[f32; 2]; 2],
+    },
 }
 
 /// An epilogue whose shapes were checked.
@@ -312,7 +316,8 @@ impl Columns<'_> {
                 }
             });
             if let Some(table) = self.finisher.table {
-                sums.rows.for_each(|row| look_up_run(isa, table, self.output.row(row), self.output.row(row), self.count));
+                sums.rows
+                    .for_each(|row| look_up_run(isa, table, self.output.row(row), self.output.row(row), self.count));
             }
         }
     }

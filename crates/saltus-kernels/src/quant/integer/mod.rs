@@ -75,7 +75,14 @@ impl IntegerWeights {
     ///
     /// The output and the residual have their channels innermost and their pixels evenly spaced.
     /// Returns the least and the greatest of zero and the outputs if the epilogue asks for that, and else zeros.
-    pub fn convolve(&self, cpu: Cpu, window: &Window, input: Codes, epilogue: &IntegerEpilogue, output: Output) -> [f32; 2] {
+    pub fn convolve(
+        &self,
+        cpu: Cpu,
+        window: &Window,
+        input: Codes,
+        epilogue: &IntegerEpilogue,
+        output: Output,
+    ) -> [f32; 2] {
         assert_eq!(self.isa, cpu.isa, "packed for another instruction set");
         let (shape, sizes) = (output.layout().shape(), output.sizes());
         assert!(input.bytes.rank() == shape.len() && input.bytes.shape()[0] == shape[0], "the batches differ");
@@ -90,6 +97,11 @@ impl IntegerWeights {
             Form::Depthwise(depthwise) => unsigned::with_bytes(cpu, &input, |bytes| depthwise.run(cpu, &bytes, &job)),
         }
         job.finisher.range.get()
+    }
+
+    /// The number of output channels.
+    pub fn outputs(&self) -> usize {
+        self.outputs
     }
 
     /// Whether the output may take the place of the residual.
@@ -115,7 +127,8 @@ impl Job<'_> {
     /// The input as one line of pixels, if each output reads only the pixel in its own place.
     fn as_line<T>(&self, input: &Image<T>) -> Option<Image<T>> {
         let is_point = |axis: &WindowAxis| (axis.kernel, axis.stride, axis.pads[0]) == (1, 1, 0);
-        let stride = input.pixel_stride().filter(|_| self.window.0.iter().all(is_point) && input.sizes == self.sizes)?;
+        let stride =
+            input.pixel_stride().filter(|_| self.window.0.iter().all(is_point) && input.sizes == self.sizes)?;
         Some(Image { sizes: [1, 1, 1, input.pixels()], strides: [0, 0, 0, stride], ..*input })
     }
 }

@@ -24,9 +24,18 @@ pub(super) fn pack_panel(cpu: Cpu, weights: &Codes, outputs: Range<usize>, panel
 
 /// `rows` is `[channels][taps][width]`.
 #[inline(always)]
-fn join_channels<S: Simd>(s: S, rows: &[u8], [channels, taps]: [usize; 2], signed: bool, panel: &mut [i32], sums: &mut [i32]) -> i32 {
+fn join_channels<S: Simd>(
+    s: S,
+    rows: &[u8],
+    [channels, taps]: [usize; 2],
+    signed: bool,
+    panel: &mut [i32],
+    sums: &mut [i32],
+) -> i32 {
     let (width, words, flip) = (sums.len(), channels.div_ceil(4), if signed { 0x80 } else { 0 });
-    assert!(width.is_multiple_of(S::LANES) && rows.len() == channels * taps * width && panel.len() == taps * words * width);
+    assert!(
+        width.is_multiple_of(S::LANES) && rows.len() == channels * taps * width && panel.len() == taps * words * width
+    );
     let zero = s.splat_i32(0);
     let mut largest = zero;
     for word in 0..words {

@@ -7,7 +7,9 @@ use crate::quant::Coding;
 use crate::{Layout, ViewMut};
 
 fn bytes(len: usize, seed: u64) -> Vec<u8> {
-    (0..len as u64).map(|index| ((index + seed % 1000).pow(2).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as u8).collect()
+    (0..len as u64)
+        .map(|index| ((index + seed % 1000).pow(2).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as u8)
+        .collect()
 }
 
 fn code(byte: u8, signed: bool) -> i32 {
@@ -26,9 +28,17 @@ struct Case {
 }
 
 fn cases() -> impl Strategy<Value = Case> {
-    let channels = prop_oneof![(Just(1usize), 0..13usize, 1..90usize), (2..4usize, 1..9usize, 1..9usize), (2..70usize, Just(1), Just(1))];
-    let axis = (1..4usize, 1..3usize, 1..3usize, 0..2isize)
-        .prop_map(|(kernel, stride, dilation, pad)| WindowAxis { kernel, stride, dilation, pads: [pad, pad] });
+    let channels = prop_oneof![
+        (Just(1usize), 0..13usize, 1..90usize),
+        (2..4usize, 1..9usize, 1..9usize),
+        (2..70usize, Just(1), Just(1))
+    ];
+    let axis = (1..4usize, 1..3usize, 1..3usize, 0..2isize).prop_map(|(kernel, stride, dilation, pad)| WindowAxis {
+        kernel,
+        stride,
+        dilation,
+        pads: [pad, pad],
+    });
     (1..3usize, channels, [5..7usize, 5..8usize], axis, any::<[bool; 5]>(), any::<u64>()).prop_map(
         |(batch, (groups, inputs, outputs), sizes, axis, flags, seed)| Case {
             counts: [batch, groups, inputs, outputs],
@@ -53,19 +63,25 @@ impl Case {
         let mut w = bytes(groups * outputs * inputs * window.taps(), seed / 7);
         w.iter_mut().filter(|_| small).for_each(|byte| *byte = (i32::from(*byte % 3) * 64 - 64 + centre) as u8);
         let w = View::contiguous(&w, &[groups * outputs, inputs, window.taps()]);
-        let zeros = bytes(groups * outputs, seed / 11).into_iter().map(|it| if symmetric { centre } else { code(it, signed) });
+        let zeros =
+            bytes(groups * outputs, seed / 11).into_iter().map(|it| if symmetric { centre } else { code(it, signed) });
         let (zeros, zero) = (zeros.collect::<Vec<_>>(), [code(seed as u8, signed_input)]);
 
         let [height, width] = sizes.map(|size| (size + 2 * axis.pads[0] as usize - axis.extent()) / axis.stride + 1);
         let layout = Layout::channels_last(&[batch, groups * outputs, height, width]);
         let sum = |index: usize| {
             let (pixel, output, mut sum) = (index / zeros.len(), index % zeros.len(), 0);
-            window.for_each_tap([0, pixel / width % height, pixel % width], [1, sizes[0], sizes[1]], |tap, [_, y, x_at]| {
-                for input in 0..inputs {
-                    let a = x.get(&[pixel / width / height, output / outputs * inputs + input, y, x_at]);
-                    sum += (code(*a, signed_input) - zero[0]) * (code(*w.get(&[output, input, tap]), signed) - zeros[output]);
-                }
-            });
+            window.for_each_tap(
+                [0, pixel / width % height, pixel % width],
+                [1, sizes[0], sizes[1]],
+                |tap, [_, y, x_at]| {
+                    for input in 0..inputs {
+                        let a = x.get(&[pixel / width / height, output / outputs * inputs + input, y, x_at]);
+                        sum += (code(*a, signed_input) - zero[0])
+                            * (code(*w.get(&[output, input, tap]), signed) - zeros[output]);
+                    }
+                },
+            );
             sum
         };
         let expected: Vec<i32> = (0..layout.len()).map(sum).collect();
@@ -73,7 +89,9 @@ impl Case {
             let cpu = Cpu { isa, threads: 1 + seed as usize % 3 };
             let weights = IntegerWeights::new(cpu, &Codes { bytes: w.clone(), signed, zeros: &zeros }, groups);
             let input = Codes { bytes: x.clone(), signed: signed_input, zeros: &zero };
-            check(&expected, &layout, &|epilogue, output| weights.convolve(cpu, &window, input.clone(), epilogue, output));
+            check(&expected, &layout, &|epilogue, output| {
+                weights.convolve(cpu, &window, input.clone(), epilogue, output)
+            });
         }
     }
 }

@@ -56,8 +56,11 @@ fn with_copy(cpu: Cpu, input: &Codes, groups: usize, padded: usize, work: impl F
 fn interleave(cpu: Cpu, planes: &[u8], [samples, channels]: [usize; 2], words: &mut [u32]) {
     let pixels = words.len() / samples;
     cpu.for_work(words.len()).for_each_chunk(words, pixels, |sample, words| {
-        let [a, b, c, d] = [0, 1, 2, 3].map(|plane| &planes[(sample * channels + plane % channels) * pixels..][..pixels]);
-        dispatch!(cpu.isa, |_| for (word, ((&a, &b), (&c, &d))) in words.iter_mut().zip(a.iter().zip(b).zip(c.iter().zip(d))) {
+        let [a, b, c, d] =
+            [0, 1, 2, 3].map(|plane| &planes[(sample * channels + plane % channels) * pixels..][..pixels]);
+        dispatch!(cpu.isa, |_| for (word, ((&a, &b), (&c, &d))) in
+            words.iter_mut().zip(a.iter().zip(b).zip(c.iter().zip(d)))
+        {
             *word = u32::from(a) | u32::from(b) << 8 | u32::from(c) << 16 | u32::from(d) << 24;
         });
     });

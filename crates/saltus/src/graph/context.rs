@@ -6,7 +6,7 @@ use std::sync::Arc;
 use saltus_kernels::{Cpu, Layout};
 
 use super::Backend;
-use crate::tensor::{Storage, byte_size, copy, system_memory};
+use crate::tensor::{Recycler, Storage, byte_size, copy, system_memory};
 use crate::{DType, Device, Result, Tensor, TensorMut, TensorView};
 
 /// The arithmetic of float32 products and convolutions.
@@ -27,6 +27,7 @@ pub struct Context<'a> {
     /// The most bytes that one allocation may take.
     pub memory_limit: usize,
     pub(crate) backend: Option<&'a dyn Backend>,
+    pub(crate) recycler: Option<&'a Arc<Recycler>>,
     pub(crate) interrupt: Option<&'a dyn Fn() -> Result<()>>,
 }
 
@@ -34,7 +35,7 @@ impl<'a> Context<'a> {
     /// A context that cannot be interrupted, limited only by the machine's memory.
     #[inline]
     pub fn new(cpu: Cpu) -> Self {
-        Self { cpu, memory_limit: system_memory(), backend: None, interrupt: None }
+        Self { cpu, memory_limit: system_memory(), backend: None, recycler: None, interrupt: None }
     }
 
     /// Runs `work` in a context that can also use `backend`'s device, and waits for that device.
@@ -74,7 +75,9 @@ impl<'a> Context<'a> {
     pub(crate) fn allocate(&self, device: Device, dtype: DType, len: usize) -> Result<Arc<Storage>> {
         let bytes = byte_size(dtype, len, self.memory_limit)?;
         if device == Device::Cpu {
-            return Storage::allocate(dtype, len);
+            return self
+                .recycler
+                .map_or_else(|| Storage::allocate(dtype, len), |spare| Storage::recycled(dtype, len, spare));
         }
         ensure!(dtype != DType::String, Type, "strings cannot be moved to {device}");
         Ok(Storage::foreign(self.backend_of(device)?.allocate(bytes.max(1))?))
@@ -82,16 +85,24 @@ impl<'a> Context<'a> {
 
     /// A new tensor in main memory, within the memory limit, every element of which `fill` must write.
     pub fn build(&self, dtype: DType, layout: Layout, fill: impl FnOnce(TensorMut) -> Result<()>) -> Result<Tensor> {
-        self.check_allocation(dtype, layout.span())?;
-        Tensor::build(dtype, layout, fill)
+        self.build_on(Device::Cpu, dtype, layout, fill)
+    }
+
+    fn build_on(
+        &self,
+        device: Device,
+        dtype: DType,
+        layout: Layout,
+        fill: impl FnOnce(TensorMut) -> Result<()>,
+    ) -> Result<Tensor> {
+        let mut tensor = Tensor { storage: self.allocate(device, dtype, layout.span())?, dtype, layout };
+        fill(tensor.view_mut().ok_or_else(|| error!(Shape, "the layout of a new tensor repeats elements"))?)?;
+        Ok(tensor)
     }
 
     /// A copy on `device`, under a `layout` of the same shape that repeats no element.
     pub fn copy_to(&self, view: &TensorView, device: Device, layout: Layout) -> Result<Tensor> {
-        let mut tensor =
-            Tensor { storage: self.allocate(device, view.dtype(), layout.span())?, dtype: view.dtype(), layout };
-        self.copy(view, tensor.view_mut().ok_or_else(|| error!(Shape, "the layout of a copy repeats elements"))?)?;
-        Ok(tensor)
+        self.build_on(device, view.dtype(), layout, |copy| self.copy(view, copy))
     }
 
     /// An owned tensor on `device`: on the same storage if there is one there, or else a row-major copy.

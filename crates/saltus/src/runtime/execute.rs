@@ -50,7 +50,7 @@ impl Arena {
             None => {
                 // An arena that has grown once is likely to again, as when a sequence gets longer.
                 self.bytes = if self.bytes == 0 { needed } else { (needed + needed / 8).min(context.memory_limit) };
-                context.allocate(plan.device, DType::U8, self.bytes)?
+                Context { recycler: None, ..*context }.allocate(plan.device, DType::U8, self.bytes)?
             }
         };
         let start = self.storage.insert(storage).address();

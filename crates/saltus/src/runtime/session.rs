@@ -16,6 +16,7 @@ use super::{Outputs, Report, RunOptions, SessionOptions};
 use crate::error::contain;
 use crate::graph::{Backend, Context, Operand};
 use crate::shape::{Fact, Kind};
+use crate::tensor::Recycler;
 use crate::{Device, Error, Input, Metadata, Model, Port, Result, TensorMut, Value};
 
 /// A compiled model. It no longer depends on its file, and any number of threads may run it at once.
@@ -31,6 +32,7 @@ pub struct Session {
     cpu: Cpu,
     memory_limit: usize,
     backend: Option<Arc<dyn Backend>>,
+    recycler: Arc<Recycler>,
 }
 
 impl Session {
@@ -61,6 +63,7 @@ impl Session {
             cpu,
             memory_limit: options.memory_limit,
             backend,
+            recycler: Arc::default(),
         })
     }
 
@@ -204,7 +207,7 @@ impl Session {
     }
 
     fn context(&self) -> Context<'_> {
-        Context { memory_limit: self.memory_limit, ..Context::new(self.cpu) }
+        Context { memory_limit: self.memory_limit, recycler: Some(&self.recycler), ..Context::new(self.cpu) }
     }
 
     fn within<T>(&self, context: Context, work: impl FnOnce(&Context) -> Result<T>) -> Result<T> {

@@ -10,6 +10,7 @@ use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
 use bytes::Bytes;
 use saltus_kernels::Buffer;
 
+use super::recycle::{Loan, Recycler, SMALLEST_RECYCLED};
 use super::{DType, Element};
 use crate::{Error, Result};
 
@@ -96,6 +97,7 @@ enum Memory {
     /// Scalars and shapes are common enough to be worth one allocation in place of two.
     Inline(std::cell::UnsafeCell<[u64; 8]>),
     Buffer(Buffer<u8>),
+    Recycled(Loan),
     /// A `Vec` of some element type, and its first element.
     Vec(#[expect(dead_code, reason = "it owns the elements")] Box<dyn Any + Send + Sync>, *mut u8),
     /// A weight is read when first used, so that only a few are in memory unpacked at any time.
@@ -130,6 +132,16 @@ impl Storage {
         })
     }
 
+    /// As [`Storage::allocate`], in memory that `recycler` gets back.
+    pub fn recycled(dtype: DType, len: usize, recycler: &Arc<Recycler>) -> Result<Arc<Self>> {
+        match byte_size(dtype, len, system_memory())? {
+            bytes @ SMALLEST_RECYCLED.. if dtype != DType::String => {
+                Ok(Self::new(Memory::Recycled(recycler.lend(bytes, unfilled)?)))
+            }
+            _ => Self::allocate(dtype, len),
+        }
+    }
+
     pub fn from_vec<T: Element>(mut elements: Vec<T>) -> Arc<Self> {
         let address = elements.as_mut_ptr().cast();
         Self::new(Memory::Vec(Box::new(elements), address))
@@ -148,6 +160,7 @@ impl Storage {
         match &self.memory {
             Memory::Inline(words) => words.get().cast(),
             Memory::Buffer(buffer) => buffer.start(),
+            Memory::Recycled(loan) => loan.start(),
             Memory::Vec(_, address) => *address,
             Memory::Unread(source, buffer) => buffer.get_or_init(|| read_once(source)).start(),
             Memory::Foreign(memory) => memory.address(),

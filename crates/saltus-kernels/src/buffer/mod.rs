@@ -1,5 +1,8 @@
 //! Aligned memory for tensors, arenas and packed weights.
 
+#[cfg(target_os = "linux")]
+mod slab;
+
 use std::alloc::{self, Layout};
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
@@ -9,9 +12,15 @@ use bytemuck::Pod;
 const CACHE_LINE: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
 
+enum Origin {
+    Allocator(NonNull<u8>),
+    #[cfg(target_os = "linux")]
+    Slab(std::sync::Arc<slab::Slab>),
+}
+
 /// A fixed run of plain elements that starts on a cache line, on huge pages where it is large.
 pub struct Buffer<T: Pod> {
-    allocation: NonNull<u8>,
+    origin: Origin,
     start: NonNull<T>,
     len: usize,
 }
@@ -25,6 +34,15 @@ impl<T: Pod> Buffer<T> {
     /// `len` zeros.
     pub fn zeroed(len: usize) -> Self {
         Self::try_zeroed(len).expect("out of memory")
+    }
+
+    /// `len` zeros for a packed weight, which is kept as long as its session. It shares huge pages with its like.
+    pub fn lasting(len: usize) -> Self {
+        #[cfg(target_os = "linux")]
+        if let Some((slab, start)) = slab::Slab::take(len.saturating_mul(size_of::<T>())) {
+            return Self { origin: Origin::Slab(slab), start: start.cast(), len };
+        }
+        Self::zeroed(len)
     }
 
     /// `len` zeros, unless memory runs out.
@@ -54,7 +72,7 @@ impl<T: Pod> Buffer<T> {
         }
         // SAFETY: the allocation has a cache line to spare.
         let start = unsafe { allocation.add(allocation.addr().get().wrapping_neg() % CACHE_LINE) }.cast();
-        Some(Self { allocation, start, len })
+        Some(Self { origin: Origin::Allocator(allocation), start, len })
     }
 
     /// The first element, for owners that hand out parts of the buffer themselves.
@@ -92,9 +110,13 @@ impl<T: Pod> DerefMut for Buffer<T> {
 
 impl<T: Pod> Drop for Buffer<T> {
     fn drop(&mut self) {
-        if let Some(request) = Self::request(self.len) {
+        match (&self.origin, Self::request(self.len)) {
             // SAFETY: this is the request that the allocation was made with.
-            unsafe { alloc::dealloc(self.allocation.as_ptr(), request) }
+            (Origin::Allocator(allocation), Some(request)) => unsafe { alloc::dealloc(allocation.as_ptr(), request) },
+            (Origin::Allocator(_), None) => unreachable!("it was allocated"),
+            // SAFETY: this is the part that the buffer took, and the buffer is going.
+            #[cfg(target_os = "linux")]
+            (Origin::Slab(slab), _) => unsafe { slab.give_back(self.start.cast(), self.len * size_of::<T>()) },
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::mem::MaybeUninit;
 
-use crate::simd::{Isa, MAX_LANES, Simd, dispatch};
+use crate::simd::{Isa, MAX_LANES, Simd, dispatch, prefetch};
 
 /// Where a tile's elements lie. Strides are in elements.
 #[derive(Clone, Copy)]
@@ -206,6 +206,8 @@ unsafe fn transpose_words<S: Simd>(s: S, source: Plane, target: Plane, rows: usi
                     }
                     s.transpose(&mut square);
                     for (lane, vector) in square[..S::LANES].iter().enumerate() {
+                        // There are more streams here than the processor follows by itself.
+                        prefetch(target.at::<f32>(row + lane, column + columns));
                         vector.write(target.at(row + lane, column));
                     }
                 } else {

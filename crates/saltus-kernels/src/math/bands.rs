@@ -7,7 +7,7 @@ use bytemuck::Pod;
 use crate::copy::walk::Walk;
 use crate::{Cpu, View, ViewMut};
 
-/// The most lanes in a band.
+/// The most lanes in a band: a page of `f32`, since threads that share pages spoil each other's prefetching.
 pub(super) const MAX_BAND: usize = 1024;
 /// With fewer lanes than this, it is quicker to transpose.
 pub(super) const MIN_BAND: usize = 8;
@@ -56,12 +56,10 @@ pub(super) fn for_bands<X: Pod + Sync, Y: Pod + Send + Sync>(
         return false;
     }
     let strides = [x.strides()[axis], if y.shape()[axis] == 1 { 0 } else { y.strides()[axis] }];
-    let cpu = cpu.for_work(x.len());
-    let widest = lanes.size.div_ceil(cpu.threads).next_multiple_of(64).min(MAX_BAND);
-    walk.tile([widest, 1]);
-    walk.split(cpu, &|cursor| {
+    walk.tile([MAX_BAND, 1]);
+    walk.split(cpu.for_work(x.len()), &|cursor| {
         while let Some((index, offsets)) = cursor.advance() {
-            let (width, len) = (widest.min(lanes.size - index[0] * widest), x.shape()[axis]);
+            let (width, len) = (MAX_BAND.min(lanes.size - index[0] * MAX_BAND), x.shape()[axis]);
             let (x, y) = (x.as_ptr().wrapping_add(offsets[0]), y.as_mut_ptr().wrapping_add(offsets[1]));
             kernel(Band { x, y, strides, width, len });
         }

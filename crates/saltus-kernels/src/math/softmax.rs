@@ -2,18 +2,27 @@
 
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
-use super::functions::exp_nonpositive;
-use super::map::map_vectors;
+use super::functions::{exp_nonpositive, ln};
+use super::map::{map_vectors, reduce_each};
 use super::{Input, map_rows};
-use crate::simd::{MAX_LANES, Simd, dispatch};
+use crate::simd::{MAX_LANES, Simd, dispatch, prefetch};
 use crate::{Cpu, ViewMut};
 
 /// The most elements in a batch of rows, which stays in the first-level cache from pass to pass.
 const BATCH_ELEMENTS: usize = 2048;
 
+/// How many elements ahead short rows ask for memory, so that it arrives during the arithmetic.
+const PREFETCH_AHEAD: usize = 512;
+
 /// The softmax of `x` along `axis`, or with `log` its logarithm. A row with no finite maximum gives NaN.
 pub fn softmax(cpu: Cpu, axis: usize, log: bool, x: Input<f32>, y: ViewMut<f32>) {
-    map_rows(cpu, 4, axis, x, y, |len, x, y| dispatch!(cpu.isa, |s| rows(s, len, log, x, y)));
+    map_rows(cpu, 4, axis, x, y, |len, x, y| {
+        if len <= cpu.isa.lanes() && !log {
+            dispatch!(cpu.isa, |s| short_rows(s, len, x, y))
+        } else {
+            dispatch!(cpu.isa, |s| rows(s, len, log, x, y))
+        }
+    });
 }
 
 /// As [`softmax`], in double precision.
@@ -29,18 +38,60 @@ pub fn softmax_f64(cpu: Cpu, axis: usize, log: bool, x: Input<f64>, y: ViewMut<f
     });
 }
 
+/// Rows that fit in a vector are transposed, so that each lane has a row and nothing is reduced across lanes.
+#[inline(always)]
+fn short_rows<S: Simd>(s: S, len: usize, x: &[f32], y: &mut [f32]) {
+    assert!(x.len() == y.len() && len <= S::LANES);
+    for first in (0..x.len()).step_by(len * S::LANES) {
+        let (x, y) = (&x[first..], &mut y[first..]);
+        // Whole vectors spill into the next row, whose own store comes later. Only the last rows need masks.
+        let roomy = x.len() >= (len + 1) * S::LANES;
+        let mut square = [s.zero(); MAX_LANES];
+        for (row, vector) in square[..S::LANES].iter_mut().enumerate() {
+            let start = (row * len).min(x.len());
+            // SAFETY: there is room for a vector after the start of each row.
+            *vector = if roomy { unsafe { s.read(x.as_ptr().add(row * len)) } } else { s.load_partial(&x[start..]) };
+        }
+        s.transpose(&mut square);
+        let (mut max, mut sum) = (square[0], s.zero());
+        for scores in &square[1..len] {
+            max = max.max(*scores);
+        }
+        for (column, scores) in square[..len].iter_mut().enumerate() {
+            prefetch(x.as_ptr().wrapping_add(column * S::LANES + PREFETCH_AHEAD));
+            prefetch(y.as_ptr().wrapping_add(column * S::LANES + PREFETCH_AHEAD));
+            *scores = exp_nonpositive(*scores - max);
+            sum += *scores;
+        }
+        let factor = s.splat(1.0) / sum;
+        for weights in &mut square[..S::LANES] {
+            *weights *= factor;
+        }
+        s.transpose(&mut square);
+        for (row, vector) in square[..S::LANES].iter().enumerate() {
+            let start = (row * len).min(y.len());
+            // SAFETY: as above.
+            if roomy {
+                unsafe { vector.write(y.as_mut_ptr().add(row * len)) }
+            } else {
+                vector.store_partial(&mut y[start..])
+            }
+        }
+    }
+}
+
 /// Each pass covers several rows before the next starts, so that short rows overlap their latencies.
 #[inline(always)]
 fn rows<S: Simd>(s: S, len: usize, log: bool, x: &[f32], y: &mut [f32]) {
     assert_eq!(x.len(), y.len());
-    let batch = (BATCH_ELEMENTS / len).clamp(1, MAX_LANES);
+    let batch = (BATCH_ELEMENTS / len).clamp(1, S::LANES);
     let (count, mut first) = (x.len() / len, 0);
     let (whole, rest) = (len - len % S::LANES, len % S::LANES);
     let in_last = s.first(rest);
     while first < count {
         let rows = batch.min(count - first);
         let (x, y) = (x[first * len..].as_ptr(), y[first * len..].as_mut_ptr());
-        let (mut maxima, mut sums) = ([0.0; MAX_LANES], [1.0; MAX_LANES]);
+        let (mut maxima, mut factors, mut partial) = ([0.0; MAX_LANES], [0.0; MAX_LANES], [s.zero(); MAX_LANES]);
         // The end of each row stays out of `y` until it is final: a load would stall on a partial store.
         let mut ends = [s.zero(); MAX_LANES];
         // SAFETY: every access is within the first `len` elements of one of these rows.
@@ -56,12 +107,20 @@ fn rows<S: Simd>(s: S, len: usize, log: bool, x: &[f32], y: &mut [f32]) {
                     (max, other) = (other, max.max(s.read(x.add(at))));
                     at += S::LANES;
                 }
-                maxima[row] = max.max(other).reduce_max();
+                partial[row] = max.max(other);
             }
+            reduce_each(
+                &partial,
+                #[inline(always)]
+                |a, b| a.max(b),
+            )
+            .store(&mut maxima);
             for row in 0..rows {
                 let (x, y, max) = (x.add(row * len), y.add(row * len), s.splat(maxima[row]));
                 let (mut total, mut at) = (s.zero(), 0);
                 while at < whole {
+                    prefetch(x.wrapping_add(at + batch * len));
+                    prefetch(y.wrapping_add(at + batch * len));
                     let weights = exp_nonpositive(s.read(x.add(at)) - max);
                     weights.write(y.add(at));
                     total += weights;
@@ -71,12 +130,18 @@ fn rows<S: Simd>(s: S, len: usize, log: bool, x: &[f32], y: &mut [f32]) {
                     ends[row] = exp_nonpositive(ends[row] - max);
                     total += ends[row];
                 }
-                sums[row] = total.reduce_sum();
+                partial[row] = total;
             }
+            let sums = reduce_each(
+                &partial,
+                #[inline(always)]
+                |a, b| a + b,
+            );
+            if log { ln(sums) } else { s.splat(1.0) / sums }.store(&mut factors);
             for row in 0..rows {
                 let (x, y) = (x.add(row * len), y.add(row * len));
                 if log {
-                    let (max, shift) = (maxima[row], sums[row].ln());
+                    let (max, shift) = (maxima[row], factors[row]);
                     let (x, y) = (from_raw_parts(x, len), from_raw_parts_mut(y, len));
                     map_vectors(
                         s,
@@ -87,7 +152,7 @@ fn rows<S: Simd>(s: S, len: usize, log: bool, x: &[f32], y: &mut [f32]) {
                     );
                     continue;
                 }
-                let (factor, mut at) = (s.splat(sums[row].recip()), 0);
+                let (factor, mut at) = (s.splat(factors[row]), 0);
                 while at < whole {
                     (s.read(y.add(at)) * factor).write(y.add(at));
                     at += S::LANES;

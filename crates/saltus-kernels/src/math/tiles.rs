@@ -7,7 +7,7 @@
 use std::ptr::null_mut;
 
 use crate::copy::tile::{Plane, copier};
-use crate::copy::walk::{Cursor, MAX_OPERANDS, Walk, split_range};
+use crate::copy::walk::{Axis, Cursor, MAX_OPERANDS, Walk, split_range};
 use crate::threads::with_scratch;
 use crate::{Cpu, Isa, Layout, ViewMut};
 
@@ -85,8 +85,7 @@ pub(super) unsafe fn for_elements(cpu: Cpu, cost: usize, operands: &[Operand], k
     let tile = if len <= area {
         [columns, walk.inner[1].size]
     } else if transposed {
-        let tile_columns = columns.min((area / walk.inner[1].size.min(TRANSPOSED_ROWS)).next_multiple_of(16));
-        [tile_columns, (area / tile_columns).next_multiple_of(16)]
+        transposed_tile(&mut walk, area)
     } else {
         let tile_columns = columns.div_ceil(columns.div_ceil(area)).next_multiple_of(16).min(columns);
         [tile_columns, rows_per_tile(&walk, operands.len(), area)]
@@ -133,6 +132,21 @@ fn tile_area(operands: &[Operand]) -> usize {
     let widest = operands.iter().fold(1, |widest, operand| operand.width.max(widest));
     let bytes = if operands.len() <= FEW_OPERANDS { TILE_BYTES } else { TILE_BYTES / 2 };
     bytes >> widest.ilog2()
+}
+
+/// Where one side has short packed rows, such as the pixels of an image, tiles take those whole and use them in place.
+fn transposed_tile(walk: &mut Walk, area: usize) -> [usize; 2] {
+    let has_short_rows = |along: &Axis, across: &Axis| {
+        along.size <= LONG_ROW
+            && along.strides.iter().zip(across.strides).any(|(&step, pitch)| (step, pitch) == (1, along.size))
+    };
+    if walk.inner[1].size < walk.inner[0].size && has_short_rows(&walk.inner[1], &walk.inner[0]) {
+        walk.inner.reverse();
+    }
+    let [columns, rows] = &walk.inner;
+    let widest = if has_short_rows(columns, rows) { LONG_ROW } else { area / rows.size.min(TRANSPOSED_ROWS) };
+    let width = columns.size.min(widest.next_multiple_of(16));
+    [width, (area / width).next_multiple_of(TRANSPOSED_ROWS)]
 }
 
 #[inline]

@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use crate::graph::{Arrangement, Backend, Call, Graph, Kernel, Node, NodeId, Op, Prepared, Role, ValueId};
-use crate::shape::{Fact, Facts};
-use crate::{Device, Precision, Result};
+use crate::shape::{Fact, Facts, Kind};
+use crate::{DType, Device, Precision, Result};
 
 /// Copies a tensor to the device that its output is placed on.
 #[derive(Debug, PartialEq)]
@@ -23,8 +23,9 @@ impl Op for Transfer {
 
 impl Kernel for Transfer {
     fn arrange(&self, arrangement: &mut Arrangement) {
+        // A model's input may turn out to be on either side, so only the copy itself can tell where to reorder it.
+        arrangement.accept(0);
         if let Some(input) = arrangement.input(0).filter(|input| input.is_dense()) {
-            arrangement.accept(0);
             arrangement.output_order(0, &input.order());
         }
     }
@@ -32,6 +33,13 @@ impl Kernel for Transfer {
     fn run(&self, call: &mut Call) -> Result<()> {
         call.context.copy(&call.input(0)?, call.output(0)?)
     }
+}
+
+/// Whether `value` is an input of the graph that the caller may well keep on the accelerator, unlike a list of sizes.
+fn is_data_input(graph: &Graph, value: ValueId) -> bool {
+    let fact = graph.fact(value);
+    let is_list = fact.dtype.is_integer() && fact.rank().is_some_and(|rank| rank <= 1) && fact.len().is_some();
+    graph.inputs().contains(&value) && fact.kind == Kind::Tensor && fact.dtype != DType::String && !is_list
 }
 
 /// Where a graph's values are, and the kernels of the nodes on the accelerator.
@@ -61,15 +69,14 @@ impl Placement {
     fn place(&mut self, graph: &mut Graph, node: &Node, backend: &dyn Backend, precision: Precision) -> Result<()> {
         let facts = graph.facts(&node.inputs);
         let mut read: Vec<usize> = (0..node.inputs.len()).collect();
+        let belongs_there = |value| self.devices.contains_key(&value) || is_data_input(graph, value);
         let device = match node.op.role(Facts(&facts)) {
             Role::Measure => return Ok(()),
             Role::View => {
-                read.clear();
-                node.input(0).map_or(Device::Cpu, |input| self.device(input))
+                read.truncate(1);
+                if node.input(0).is_some_and(belongs_there) { backend.device() } else { Device::Cpu }
             }
-            Role::Join if node.inputs.iter().flatten().any(|input| self.devices.contains_key(input)) => {
-                backend.device()
-            }
+            Role::Join if node.inputs.iter().flatten().copied().any(belongs_there) => backend.device(),
             Role::Join => Device::Cpu,
             // Arithmetic on sizes stays here, where the planner does it.
             Role::Compute if node.outputs.iter().all(|&output| graph.fact(output).symbolic().is_some()) => Device::Cpu,

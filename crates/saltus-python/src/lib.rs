@@ -1,6 +1,7 @@
 //! The native module `saltus._native`. ONNX Runtime's interface is built on it in `python/saltus`.
 
 mod array;
+mod dlpack;
 mod error;
 mod interrupt;
 mod session;

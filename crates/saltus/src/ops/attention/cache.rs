@@ -24,6 +24,8 @@ pub(super) fn attend(cpu: Cpu, attention: &Kernel, memory: [TensorView; 2], outp
 pub(super) fn extend_and_attend(call: &mut Call, attention: &Kernel, len: usize, output: ViewMut<f32>) -> Result<()> {
     let (context, new) = (call.context, [call.input(Attention::KEY)?, call.input(Attention::VALUE)?]);
     let past = [Attention::PAST_KEY, Attention::PAST_VALUE].map(|slot| call.optional(slot));
+    let is_even = new[0].shape()[2] == new[1].shape()[2];
+    ensure!(is_even, Shape, "keys {:?} and values {:?} differ in length", new[0], new[1]);
     let past_len = len.checked_sub(new[0].shape()[2]);
     let follows = |past: &TensorView| {
         let starts_there = |extent: &Extent| Some(extent.first_query as usize) == past_len;

@@ -26,10 +26,12 @@ pub trait Number:
     /// `value as Self`.
     fn from_i64(value: i64) -> Self;
     /// `self as f64`.
+    #[inline]
     fn to_f64(self) -> f64 {
         self.as_()
     }
     /// `self as i64`.
+    #[inline]
     fn to_i64(self) -> i64 {
         self.as_()
     }

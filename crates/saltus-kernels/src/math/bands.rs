@@ -5,7 +5,7 @@ use std::slice::{from_raw_parts, from_raw_parts_mut};
 use bytemuck::Pod;
 
 use crate::copy::walk::Walk;
-use crate::{Cpu, View, ViewMut};
+use crate::{Cpu, Layout, View, ViewMut};
 
 /// The most lanes in a band: a page of `f32`, since threads that share pages spoil each other's prefetching.
 pub(super) const MAX_BAND: usize = 1024;
@@ -45,13 +45,25 @@ pub(super) fn for_bands<X: Pod + Sync, Y: Pod + Send + Sync>(
     y: &mut ViewMut<Y>,
     kernel: &(dyn Fn(Band<X, Y>) + Sync),
 ) -> bool {
+    let y = &*y;
+    for_offsets(cpu, axis, x, y, &|[from, to], strides, width| {
+        let len = x.shape()[axis];
+        kernel(Band { x: x.as_ptr().wrapping_add(from), y: y.as_mut_ptr().wrapping_add(to), strides, width, len });
+    })
+}
+
+/// Takes a band's offsets in the input and the output, their strides along the axis, and its width.
+type Visit<'a> = &'a (dyn Fn([usize; 2], [usize; 2], usize) + Sync);
+
+/// The part of [`for_bands`] that is the same for every element type.
+fn for_offsets(cpu: Cpu, axis: usize, x: &Layout, y: &Layout, visit: Visit) -> bool {
     let fits = |at: usize| y.shape()[at] == x.shape()[at] || (at == axis && y.shape()[at] == 1);
     assert!(x.rank() == y.rank() && (0..x.rank()).all(fits), "{:?} does not match {:?}", y.shape(), x.shape());
     if x.is_empty() || x.strides()[axis] == 1 {
         return false;
     }
     let mut walk = Walk::new(&[x, y], |other| other != axis);
-    let (lanes, y) = (walk.inner[0], &*y);
+    let lanes = walk.inner[0];
     if lanes.size < MIN_BAND || lanes.strides[..2] != [1, 1] {
         return false;
     }
@@ -59,9 +71,7 @@ pub(super) fn for_bands<X: Pod + Sync, Y: Pod + Send + Sync>(
     walk.tile([MAX_BAND, 1]);
     walk.split(cpu.for_work(x.len()), &|cursor| {
         while let Some((index, offsets)) = cursor.advance() {
-            let (width, len) = (MAX_BAND.min(lanes.size - index[0] * MAX_BAND), x.shape()[axis]);
-            let (x, y) = (x.as_ptr().wrapping_add(offsets[0]), y.as_mut_ptr().wrapping_add(offsets[1]));
-            kernel(Band { x, y, strides, width, len });
+            visit([offsets[0], offsets[1]], strides, MAX_BAND.min(lanes.size - index[0] * MAX_BAND));
         }
     });
     true

@@ -60,12 +60,14 @@ pub fn narrow_f16(isa: Isa, x: &[f32], y: &mut [f16]) {
     if isa != Isa::Portable {
         use std::arch::x86_64::{_MM_FROUND_TO_NEAREST_INT, _mm256_cvtps_ph};
         let ((groups, rest), (narrow_groups, narrow_rest)) = (x.as_chunks::<8>(), y.as_chunks_mut::<8>());
-        // SAFETY: every x86 set but the portable one has F16C, and the dispatch checks that the processor does.
         dispatch!(isa, |_| each(
             groups,
             narrow_groups,
             #[inline(always)]
-            |group| unsafe { bytemuck::cast(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(bytemuck::cast(group))) }
+            |group| {
+                // SAFETY: every x86 set but the portable one has F16C, and the dispatch checks that the processor does.
+                bytemuck::cast(unsafe { _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(bytemuck::cast(group)) })
+            }
         ));
         return each(rest, narrow_rest, f16::from_f32);
     }

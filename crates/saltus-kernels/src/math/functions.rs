@@ -12,6 +12,7 @@ const ROUNDER: f32 = 12_582_912.0 + 127.0;
 /// ln 2 in two parts, of which the first has so few bits that its product with an exponent is exact.
 const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
 /// (2^f - 1) / f for |f| <= 1/2.
+#[expect(clippy::approx_constant, reason = "the fit moves the first coefficient off ln 2")]
 const EXP2: [f32; 5] = [6.931_47e-1, 2.402_224_7e-1, 5.550_711_2e-2, 9.671_294e-3, 1.326_940_6e-3];
 /// (e^r - 1 - r) / r² for |r| <= ln 2 / 2.
 const EXP: [f32; 5] = [0.5, 1.666_654_3e-1, 4.166_642_2e-2, 8.366_556e-3, 1.393_894_7e-3];

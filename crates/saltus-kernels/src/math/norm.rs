@@ -69,7 +69,6 @@ impl RowNorm<'_> {
 
     /// Each pass covers several rows before the next starts, so that short rows overlap their latencies.
     #[inline(always)]
-    #[expect(clippy::needless_range_loop, reason = "zipped iterators are not always inlined")]
     fn rows<S: Simd>(&self, s: S, x: &[f32], y: &mut [f32]) {
         const BATCH: usize = 8;
         let len = self.scale.len();

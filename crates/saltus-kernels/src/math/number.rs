@@ -102,4 +102,4 @@ macro_rules! numbers {
 
 numbers!(singles, NEG_INFINITY..INFINITY, std::ops::Add::add, std::ops::Mul::mul, fold_vectors: f32);
 numbers!(doubles, NEG_INFINITY..INFINITY, std::ops::Add::add, std::ops::Mul::mul, fold_doubles: f64);
-numbers!(integers, MIN..MAX, Self::wrapping_add, Self::wrapping_mul, fold_scalars: i8, i16, i32, i64, u8, u16, u32, u64);
+numbers!(integers, MIN..MAX, Self::wrapping_add, Self::wrapping_mul, fold_integers: i8, i16, i32, i64, u8, u16, u32, u64);

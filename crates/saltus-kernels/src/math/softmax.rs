@@ -70,8 +70,8 @@ fn short_rows<S: Simd>(s: S, len: usize, x: &[f32], y: &mut [f32]) {
         s.transpose(&mut square);
         for (row, vector) in square[..S::LANES].iter().enumerate() {
             let start = (row * len).min(y.len());
-            // SAFETY: as above.
             if roomy {
+                // SAFETY: as above.
                 unsafe { vector.write(y.as_mut_ptr().add(row * len)) }
             } else {
                 vector.store_partial(&mut y[start..])

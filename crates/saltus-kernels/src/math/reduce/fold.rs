@@ -137,33 +137,32 @@ impl<'a, T> Rows<'a, T> {
     }
 }
 
-pub fn fold_doubles(isa: Isa, fold: Fold, rows: Rows<f64>, totals: &mut [f64]) {
-    dispatch!(isa, |_| fold_scalars(isa, fold, rows, totals));
+pub fn fold_integers<T: Number>(_: Isa, fold: Fold, rows: Rows<T>, totals: &mut [T]) {
+    specialised!(fold, fold_scalars::<T, 1>(fold, &rows, totals));
 }
 
+pub fn fold_doubles(isa: Isa, fold: Fold, rows: Rows<f64>, totals: &mut [f64]) {
+    dispatch!(isa, |_| specialised!(fold, fold_scalars::<f64, 16>(fold, &rows, totals)));
+}
+
+/// The compiler reorders integer arithmetic by itself. Floats vectorise only if they are given `LANES` totals.
 #[inline(always)]
-pub fn fold_scalars<T: Number>(_: Isa, fold: Fold, rows: Rows<T>, totals: &mut [T]) {
-    const CHAINS: usize = 16;
-    specialised!(
-        fold,
-        for number in 0..rows.count {
-            let row = rows.row(number);
-            if rows.along {
-                let (groups, rest) = row.as_chunks::<CHAINS>();
-                let mut chains = [fold.identity(); CHAINS];
-                for group in groups {
-                    for chain in 0..CHAINS {
-                        chains[chain] = fold.add(chains[chain], group[chain]);
-                    }
-                }
-                let total = chains.iter().fold(totals[number], |total, &chain| fold.join(total, chain));
-                totals[number] = rest.iter().fold(total, |total, &term| fold.add(total, term));
-            } else {
-                let totals = &mut totals[..row.len()];
-                (0..row.len()).for_each(|at| totals[at] = fold.add(totals[at], row[at]));
+fn fold_scalars<T: Number, const LANES: usize>(fold: Fold, rows: &Rows<T>, totals: &mut [T]) {
+    for number in 0..rows.count {
+        let row = rows.row(number);
+        if rows.along {
+            let (groups, rest) = row.as_chunks::<LANES>();
+            let mut lanes = [fold.identity(); LANES];
+            for group in groups {
+                (0..LANES).for_each(|lane| lanes[lane] = fold.add(lanes[lane], group[lane]));
             }
+            let total = lanes.iter().fold(totals[number], |total, &lane| fold.join(total, lane));
+            totals[number] = rest.iter().fold(total, |total, &term| fold.add(total, term));
+        } else {
+            let totals = &mut totals[..row.len()];
+            (0..row.len()).for_each(|at| totals[at] = fold.add(totals[at], row[at]));
         }
-    );
+    }
 }
 
 pub fn fold_vectors(isa: Isa, fold: Fold, rows: Rows<f32>, totals: &mut [f32]) {

@@ -1,24 +1,19 @@
 //! Reductions over any axes, in any memory order.
-//!
-//! The input is cut into tiles of outputs by reduced elements, by its layout alone: the order of the arithmetic,
-//! and so every bit of the result, is the same at any thread count.
 
 mod fold;
+mod plan;
 
-pub(super) use fold::{Fold, Rows, fold_doubles, fold_scalars, fold_vectors};
+pub(super) use fold::{Fold, Rows, fold_doubles, fold_integers, fold_vectors};
+
+use std::marker::PhantomData;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use plan::{Arithmetic, Plan};
 
 use super::Number;
-use crate::copy::tile::{CopyTile, Plane, copier};
-use crate::copy::walk::Walk;
-use crate::threads::with_scratch;
-use crate::{Cpu, Isa, Layout, View, ViewMut};
-
-/// The elements in a tile that is read where it lies.
-const TILE: usize = 16 << 10;
-/// The elements in a tile that is first copied.
-const STAGED_TILE: usize = 4 << 10;
-/// Reductions with fewer tiles of outputs than this are also cut along the reduced axes.
-const MIN_TASKS: usize = 64;
+use crate::copy::tile::Plane;
+use crate::threads::SharedPtr;
+use crate::{Cpu, Isa, View, ViewMut};
 
 /// What a set of numbers is reduced to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -80,159 +75,34 @@ pub fn reduce<T: Number>(cpu: Cpu, reduction: Reduction, x: View<T>, y: ViewMut<
         let everywhere = View::contiguous(&result, &[]).broadcasted(y.shape()).expect("a scalar broadcasts");
         return crate::copy::copy(cpu, everywhere, y);
     }
-    let plan = Plan::new(cpu.isa, &x, &y, size_of::<T>());
-    let (cpu, count) = (cpu.for_work(x.len()), plan.count);
-    let deliver = |totals: &mut [T], offset: usize| {
-        reduction.finish(totals, count);
-        let start = y.as_mut_ptr().wrapping_add(offset).cast();
-        let target = Plane { start, row_stride: 0, column_stride: plan.output_stride };
-        // SAFETY: these are the outputs of one tile, which is delivered once.
-        unsafe { (plan.copy)(plan.isa, Plane::packed(totals.as_mut_ptr().cast(), 0), target, 1, totals.len()) };
-    };
-    let fold_tile = |tile: Plane, rows: usize, columns: usize, totals: *mut u8| {
-        // SAFETY: the plan gives tiles of `x` or copies of them, and room for a total for each output in them.
-        unsafe {
-            let totals = std::slice::from_raw_parts_mut(totals.cast(), if plan.along_rows { rows } else { columns });
-            T::fold(
-                plan.isa,
-                fold,
-                Rows::new(tile.start.cast(), tile.row_stride, rows, columns, plan.along_rows),
-                totals,
-            );
-        }
-    };
-    let total = |totals: &mut [T], offset: usize, segment: usize| {
-        totals.fill(fold.identity());
-        let start = x.as_ptr().wrapping_add(offset).cast_mut().cast();
-        plan.accumulate(start, totals.len(), segment, &mut |tile, rows, columns| {
-            fold_tile(tile, rows, columns, totals.as_mut_ptr().cast())
-        });
-    };
-    plan.run(cpu, &total, &|totals, partial| fold.merge(totals, partial), &deliver);
+    let starts = [SharedPtr(x.as_ptr().cast_mut().cast()), SharedPtr(y.as_mut_ptr().cast())];
+    let arithmetic = Typed::<T> { reduction, element: PhantomData };
+    // SAFETY: the views vouch for the elements, which are of the arithmetic's type.
+    unsafe { Plan::new(cpu.isa, &x, &y, size_of::<T>()).run(cpu.for_work(x.len()), &starts, &arithmetic) }
 }
 
-/// How a reduction is cut up.
-struct Plan {
-    isa: Isa,
-    copy: CopyTile,
-    element_bytes: usize,
-    /// Tiles of outputs: offsets in the input and in the output.
-    kept: Walk,
-    /// The tiles that one tile of outputs totals: offsets in the input.
-    reduced: Walk,
-    /// Along the innermost kept axis and the innermost reduced one: the size, a tile's size and the input's stride.
-    outputs: Extent,
-    terms: Extent,
-    output_stride: usize,
-    /// Whether a tile has a row for each output, and not a column.
-    along_rows: bool,
-    /// The parts that the reduced tiles are split into, each with totals of its own.
-    segments: usize,
-    /// The number of elements behind each output.
-    count: usize,
+struct Typed<T> {
+    reduction: Reduction,
+    element: PhantomData<T>,
 }
 
-#[derive(Clone, Copy)]
-struct Extent {
-    size: usize,
-    tile: usize,
-    stride: usize,
-}
-
-impl Extent {
-    fn of_tile(self, index: usize) -> usize {
-        self.tile.min(self.size - index * self.tile)
-    }
-}
-
-/// Adds a tile with the given rows and columns to the totals.
-type FoldTile<'a> = &'a mut dyn FnMut(Plane, usize, usize);
-
-impl Plan {
-    #[inline(always)]
-    fn new(isa: Isa, x: &Layout, y: &Layout, element_bytes: usize) -> Self {
-        let mut kept = Walk::new(&[x, y], |axis| y.shape()[axis] != 1);
-        let mut reduced = Walk::new(&[x], |axis| y.shape()[axis] == 1);
-        let extent = |walk: &Walk| Extent { size: walk.inner[0].size, tile: 0, stride: walk.inner[0].strides[0] };
-        let (mut outputs, mut terms) = (extent(&kept), extent(&reduced));
-        // Vectors run along the axis that lies innermost in memory, unless it is too short to fill them.
-        let (inner, outer) = if terms.stride == 1 { (terms, outputs) } else { (outputs, terms) };
-        let too_short = inner.size < if terms.stride == 1 { 16 } else { 5 } && outer.size > inner.size;
-        let along_rows = (terms.stride == 1) != too_short;
-        let (along, across) = if along_rows { (&mut terms, &mut outputs) } else { (&mut outputs, &mut terms) };
-        let (area, longest) = match (along.stride, along_rows) {
-            (1, true) => (TILE / 2, TILE),
-            (1, false) => (TILE, 512),
-            _ => (STAGED_TILE, 512),
-        };
-        along.tile = along.size.min(longest);
-        across.tile = (area / along.tile).clamp(1, across.size);
-        let (count, output_stride) = (reduced.len(), kept.inner[0].strides[1]);
-        kept.tile([outputs.tile, 1]);
-        reduced.tile([terms.tile, 1]);
-        let segments = (MIN_TASKS / kept.len()).min(count * outputs.tile / TILE).clamp(1, reduced.len());
-        let copy = copier(element_bytes).expect("numbers are as wide as an integer");
-        Self { isa, copy, element_bytes, kept, reduced, outputs, terms, output_stride, along_rows, segments, count }
+impl<T: Number> Arithmetic for Typed<T> {
+    fn start(&self, totals: &mut [u8]) {
+        cast_slice_mut::<_, T>(totals).fill(self.reduction.fold().identity());
     }
 
-    /// Shows `fold` one segment's tiles, for `outputs` outputs whose first term is at `start`.
-    fn accumulate(&self, start: *mut u8, outputs: usize, segment: usize, fold: FoldTile) {
-        let boundary = |segment| self.reduced.len() * segment / self.segments;
-        let mut cursor = self.reduced.cursor(boundary(segment)..boundary(segment + 1));
-        let (along, across) = if self.along_rows { (self.terms, self.outputs) } else { (self.outputs, self.terms) };
-        while let Some((index, offsets)) = cursor.advance() {
-            let terms = self.terms.of_tile(index[0]);
-            let (rows, columns) = if self.along_rows { (outputs, terms) } else { (terms, outputs) };
-            let start = start.wrapping_add(offsets[0] * self.element_bytes);
-            let tile = Plane { start, row_stride: across.stride, column_stride: along.stride };
-            if along.stride == 1 || columns == 1 {
-                fold(tile, rows, columns);
-                continue;
-            }
-            with_scratch(rows * columns * self.element_bytes, |scratch: &mut [u8]| {
-                let staged = Plane::packed(scratch.as_mut_ptr(), columns);
-                // SAFETY: the tile is in the input, and the scratch memory has room for it.
-                unsafe { (self.copy)(self.isa, tile, staged, rows, columns) };
-                fold(staged, rows, columns);
-            });
-        }
+    unsafe fn add(&self, isa: Isa, tile: Plane, [rows, columns]: [usize; 2], along_rows: bool, totals: &mut [u8]) {
+        // SAFETY: the caller's promise.
+        let rows = unsafe { Rows::new(tile.start.cast(), tile.row_stride, rows, columns, along_rows) };
+        T::fold(isa, self.reduction.fold(), rows, cast_slice_mut(totals));
     }
 
-    /// Calls `total` with each input offset and segment, and `deliver` with the merged totals and their output offset.
-    fn run<T: Number>(
-        &self,
-        cpu: Cpu,
-        total: &(dyn Fn(&mut [T], usize, usize) + Sync),
-        merge: &dyn Fn(&mut [T], &[T]),
-        deliver: &(dyn Fn(&mut [T], usize) + Sync),
-    ) {
-        let (tiles, width) = (self.kept.len(), self.outputs.tile);
-        if self.segments == 1 {
-            return self.kept.split(cpu, &|cursor| {
-                with_scratch(width, |totals| {
-                    while let Some((index, offsets)) = cursor.advance() {
-                        let totals = &mut totals[..self.outputs.of_tile(index[0])];
-                        total(totals, offsets[0], 0);
-                        deliver(totals, offsets[1]);
-                    }
-                });
-            });
-        }
-        // Whole cache lines keep the threads' totals apart.
-        let pitch = width.next_multiple_of(16);
-        with_scratch(self.segments * tiles * pitch, |partials: &mut [T]| {
-            cpu.for_each_chunk(partials, pitch, |task, totals| {
-                if let Some((index, offsets)) = self.kept.cursor(task % tiles..tiles).advance() {
-                    total(&mut totals[..self.outputs.of_tile(index[0])], offsets[0], task / tiles);
-                }
-            });
-            let (first, later) = partials.split_at_mut(tiles * pitch);
-            later.chunks(first.len()).for_each(|partial| merge(first, partial));
-            let (mut cursor, mut merged) = (self.kept.cursor(0..tiles), first.chunks_mut(pitch));
-            while let Some(((index, offsets), totals)) = cursor.advance().zip(merged.next()) {
-                deliver(&mut totals[..self.outputs.of_tile(index[0])], offsets[1]);
-            }
-        });
+    fn merge(&self, totals: &mut [u8], partial: &[u8]) {
+        self.reduction.fold().merge::<T>(cast_slice_mut(totals), cast_slice(partial));
+    }
+
+    fn finish(&self, totals: &mut [u8], count: usize) {
+        self.reduction.finish::<T>(cast_slice_mut(totals), count);
     }
 }
 
@@ -241,6 +111,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::Layout;
     use crate::copy::tests::{config, scrambled, shapes};
 
     fn by_definition(reduction: Reduction, terms: &[f64]) -> f64 {

@@ -15,6 +15,8 @@ mod norm;
 mod operands;
 mod reduce;
 mod softmax;
+#[cfg(test)]
+mod tests;
 mod unary;
 
 pub use cast::{BitCast, Cast};

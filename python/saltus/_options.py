@@ -1,5 +1,6 @@
 """The settings of a session and of a run."""
 
+import warnings
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Literal
@@ -83,6 +84,8 @@ class SessionOptions:
             raise InvalidArgument(f'precision must be "full" or "fast", not {self.precision!r}')
         if self.memory_limit is not None and self.memory_limit < 0:
             raise InvalidArgument(f"memory_limit must be a number of bytes or None, not {self.memory_limit}")
+        if self.optimized_model_filepath:
+            warnings.warn("Saltus does not write optimized_model_filepath: it compiles at each load", stacklevel=4)
         return _native.Session(
             model,
             threads=max(self.intra_op_num_threads, 0),

@@ -61,7 +61,9 @@ def write(writing: str, size: int, rng: random.Random, wildness: float = 1.0) ->
     def place(point: str) -> Point:
         y = (int(point[1]) - 4.5 + vary(0.6)) * height
         x = (int(point[0]) - 4.5 + vary(0.6)) * width + slant * y
-        return centre[0] + x * math.cos(angle) - y * math.sin(angle), centre[1] + x * math.sin(angle) + y * math.cos(angle)
+        return centre[0] + x * math.cos(angle) - y * math.sin(angle), centre[1] + x * math.sin(angle) + y * math.cos(
+            angle
+        )
 
     places = {point: place(point) for point in writing.replace("|", " ").split()}
     paper = Image.new("L", (side, side), round(220 + vary(35)))

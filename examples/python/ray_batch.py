@@ -1,8 +1,8 @@
 """Reads a thousand digits on Ray Data, with one session in each worker.
 
-    pip install '.[ray]' pillow
-    python examples/python/ray_batch.py                  # on a cluster of this machine alone
-    python examples/python/ray_batch.py --address auto   # on the cluster that this machine belongs to
+pip install '.[ray]' pillow
+python examples/python/ray_batch.py                  # on a cluster of this machine alone
+python examples/python/ray_batch.py --address auto   # on the cluster that this machine belongs to
 """
 
 import argparse

@@ -1,9 +1,9 @@
 """A fast ONNX inference engine, with ONNX Runtime's interface.
 
-    import saltus as ort
+import saltus as ort
 
-    session = ort.InferenceSession("model.onnx")
-    outputs = session.run(None, {"image": pixels})
+session = ort.InferenceSession("model.onnx")
+outputs = session.run(None, {"image": pixels})
 """
 
 from . import _native, capi, errors

@@ -150,7 +150,9 @@ class InferenceSession:
     def get_provider_options(self) -> dict[str, dict[str, str]]:
         return copy.deepcopy(self._providers)
 
-    def set_providers(self, providers: Providers | None = None, provider_options: ProviderOptions | None = None) -> None:
+    def set_providers(
+        self, providers: Providers | None = None, provider_options: ProviderOptions | None = None
+    ) -> None:
         """Loads the model again, for other providers."""
         self._load(providers, provider_options)
 

@@ -58,7 +58,9 @@ class OrtValue:
         """Overwrites the elements with others of the same shape and type."""
         source, target = np.asarray(data), self._array()
         if (source.dtype, source.shape) != (target.dtype, target.shape):
-            raise InvalidArgument(f"expected {target.dtype}{list(target.shape)}, got {source.dtype}{list(source.shape)}")
+            raise InvalidArgument(
+                f"expected {target.dtype}{list(target.shape)}, got {source.dtype}{list(source.shape)}"
+            )
         target[...] = source
 
     def data_ptr(self) -> int:

@@ -30,7 +30,9 @@ def python(tmp_path: Path) -> Callable[..., str]:
         (tmp_path / "models.py").write_bytes(Path(models.__file__).read_bytes())
         script = tmp_path / "script.py"
         script.write_text(textwrap.dedent(source))
-        done = subprocess.run([sys.executable, *through, script, *arguments], capture_output=True, text=True, timeout=120)
+        done = subprocess.run(
+            [sys.executable, *through, script, *arguments], capture_output=True, text=True, timeout=120
+        )
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
 

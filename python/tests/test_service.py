@@ -145,7 +145,11 @@ def test_a_session_outlives_its_files(tmp_path: Path, external: bool) -> None:
     expected = saltus.InferenceSession(models.layer(512).SerializeToString()).run(None, feed)
     onnx.save(models.layer(512), path, save_as_external_data=external)
     session = saltus.InferenceSession(path)
-    for damage in (lambda file: file.write_bytes(bytes(file.stat().st_size)), lambda file: file.write_bytes(b""), Path.unlink):
+    for damage in (
+        lambda file: file.write_bytes(bytes(file.stat().st_size)),
+        lambda file: file.write_bytes(b""),
+        Path.unlink,
+    ):
         for file in tmp_path.iterdir():
             damage(file)
         assert_array_equal(session.run(None, feed), expected)

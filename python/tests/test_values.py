@@ -32,7 +32,9 @@ def test_every_element_type_keeps_its_bits(name: str, repeats: int) -> None:
 
 
 def test_narrow_integers_keep_their_sign_inside() -> None:
-    cast = models.model([node("Cast", ["x"], ["y"], to=FLOAT)], [tensor("x", TensorProto.INT4, [3])], [tensor("y", FLOAT, [3])])
+    cast = models.model(
+        [node("Cast", ["x"], ["y"], to=FLOAT)], [tensor("x", TensorProto.INT4, [3])], [tensor("y", FLOAT, [3])]
+    )
     given = np.array([-8, -1, 7]).astype(helper.tensor_dtype_to_np_dtype(TensorProto.INT4))
     assert saltus.InferenceSession(cast.SerializeToString()).run(None, {"x": given})[0].tolist() == [-8, -1, 7]
 
@@ -75,7 +77,9 @@ def test_any_form_of_an_array_gives_the_same_bits(session: saltus.InferenceSessi
     assert_array_equal(session.run(None, {"x": unusual_forms(x)[form]}), session.run(None, {"x": x}))
 
 
-@pytest.mark.parametrize("given", [np.float32(2), 2, np.zeros((0, 3), np.float32), np.broadcast_to(np.float32(1), (2, 3))])
+@pytest.mark.parametrize(
+    "given", [np.float32(2), 2, np.zeros((0, 3), np.float32), np.broadcast_to(np.float32(1), (2, 3))]
+)
 def test_scalars_empty_and_broadcast_arrays(given: Any) -> None:
     (got,) = saltus.InferenceSession(models.identity()).run(None, UserDict(x=given))
     assert_array_equal(got, np.asarray(given, np.float32), strict=True)

@@ -38,7 +38,14 @@ impl Labels {
     }
 
     fn of_lines(text: &str) -> Self {
-        Self(text.trim_end().lines().map(|line| line.trim().to_owned()).enumerate().collect())
+        Self(
+            text.trim_end()
+                .replace("\r\n", "\n")
+                .split(['\r', '\n'])
+                .map(|line| line.trim().to_owned())
+                .enumerate()
+                .collect(),
+        )
     }
 
     fn of_json(json: &Json) -> Option<Self> {

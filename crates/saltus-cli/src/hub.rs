@@ -43,13 +43,15 @@ fn fetch_with_weights(name: &str) -> Result<PathBuf> {
     let folder = cache()?.join(format!("models--{owner}--{repository}"));
     let repository = Repository { name: format!("{owner}/{repository}"), folder };
     let (commit, model) = repository.file(revision, file)?;
-    let snapshot = repository.snapshot(&commit);
     while let Err(error) = SessionOptions::new().read(&model)
-        && let Error::Io { path, .. } = error.root()
-        && let Some(weights) = path.strip_prefix(&snapshot).ok().and_then(Path::to_str).filter(|_| !path.exists())
+        && let Error::MissingWeights { location, .. } = error.root()
+        && !model.with_file_name(location).exists()
     {
-        ensure!(weights.split('/').all(is_plain), "the model refers to {weights:?}, which is not a plain name");
-        ensure!(repository.file(&commit, weights)?.1 == *path, "the hub gave {weights} from another commit");
+        let folder = &file[..file.rfind('/').map_or(0, |slash| slash + 1)];
+        let weights = format!("{folder}{}", location.trim_start_matches("./"));
+        ensure!(weights.split('/').all(is_plain), "the model refers to {location:?}, which is not a plain name");
+        let (fetched, _) = repository.file(&commit, &weights)?;
+        ensure!(fetched == commit, "the hub gave {weights} from another commit");
     }
     Ok(model)
 }

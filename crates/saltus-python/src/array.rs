@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ptr;
 
 use numpy::npyffi::{NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API, get_type_object, npy_intp};
-use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use numpy::{PyArray1, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBytes, PyString};
@@ -63,16 +63,18 @@ impl<'py> Loans<'py> {
         // SAFETY: `array` is a live array.
         let data = unsafe { (*array.as_array_ptr()).fields.data }.cast::<u8>();
         self.0.push(array);
-        // Only some bit patterns are valid in these, and NumPy enforces none.
-        let is_restricted = dtype == DType::Bool || dtype.bits() < 8;
-        let read_as = if is_restricted { DType::U8 } else { dtype };
         // SAFETY: the layout is the array's own, and the array is aligned and outlives the view. As with any library
         // that releases the interpreter, the caller must not write an input from another thread during the call.
-        let view = unsafe { TensorView::from_raw(data, read_as, Cow::Owned(layout), Device::Cpu) };
-        if !is_restricted {
-            return Ok(view.into());
+        let view = |dtype, layout| unsafe { TensorView::from_raw(data, dtype, Cow::Owned(layout), Device::Cpu) };
+        if dtype != DType::Bool && dtype.bits() >= 8 {
+            return Ok(view(dtype, layout).into());
         }
-        let bytes = view.to_tensor(Cpu::serial()).or_raise()?;
+        // Only some bit patterns are valid in these types, and NumPy enforces none.
+        let bytes = view(DType::U8, layout.clone());
+        if dtype == DType::Bool && bytes.as_bytes().is_ok_and(|bytes| bytes.iter().fold(0, |a, b| a | b) <= 1) {
+            return Ok(view(dtype, layout).into());
+        }
+        let bytes = bytes.to_tensor(Cpu::serial()).or_raise()?;
         Ok(Tensor::from_bytes(dtype, bytes.shape(), bytes.as_slice().or_raise()?).or_raise()?.into())
     }
 }
@@ -113,7 +115,9 @@ pub fn to_array<'py>(py: Python<'py>, mut tensor: Tensor, cpu: Cpu) -> PyResult<
     let dtype = tensor.dtype();
     match dtype {
         DType::String => {
-            let flat = py.import("numpy")?.call_method1("array", (tensor.to_vec::<String>().or_raise()?, "O"))?;
+            let packed = tensor.contiguous(cpu).or_raise()?;
+            let strings = packed.as_slice::<String>().or_raise()?.iter();
+            let flat = PyArray1::from_iter(py, strings.map(|text| PyString::new(py, text).into_any().unbind()));
             return flat.call_method1("reshape", (tensor.shape(),));
         }
         // `ml_dtypes` keeps the high bits clear, where Saltus extends the sign.

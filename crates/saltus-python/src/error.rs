@@ -28,7 +28,11 @@ impl<T> OrRaise<T> for saltus::Result<T> {
 
 fn exception(error: &Error) -> PyErr {
     let raise = match error.root() {
-        Error::Io { cause, .. } if cause.kind() == std::io::ErrorKind::NotFound => NoSuchFile::new_err,
+        Error::Io { cause, .. } | Error::MissingWeights { cause, .. }
+            if cause.kind() == std::io::ErrorKind::NotFound =>
+        {
+            NoSuchFile::new_err
+        }
         Error::InvalidModel(_) if in_node(error) => InvalidGraph::new_err,
         Error::InvalidModel(_) => InvalidProtobuf::new_err,
         Error::UnsupportedOperators(_) | Error::Unsupported(_) => NotImplemented::new_err,

@@ -22,7 +22,7 @@ use crate::text::{Table, inert, named};
 #[command(after_help = "Examples:
   saltus run model.onnx input.npy -o results
   saltus run model.onnx input_ids=ids.npy attention_mask=mask.npy
-  saltus run resnet50.onnx photo.jpg --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225 --labels imagenet.txt")]
+  saltus run resnet50.onnx photo.jpg --mean .485,.456,.406 --std .229,.224,.225 --labels names.txt")]
 pub struct Args {
     /// An ONNX file, or hf:OWNER/REPO/FILE
     #[arg(value_hint = ValueHint::FilePath)]

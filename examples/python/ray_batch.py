@@ -42,7 +42,6 @@ def main() -> None:
     parser.add_argument("--address", help="the cluster to join")
     with cluster(parser.parse_args().address):
         import ray.data
-
         import saltus.ray
 
         seven = np.asarray(Image.open(DIGITS / "seven.png").resize((28, 28)), np.float32)[None] / 255

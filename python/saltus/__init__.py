@@ -11,7 +11,7 @@ from ._binding import IOBinding
 from ._options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
 from ._providers import get_all_providers, get_available_providers, get_device
 from ._replace import replace_onnxruntime
-from ._session import InferenceSession, ModelMetadata, NodeArg
+from ._session import InferenceSession, ModelMetadata, NodeArg, Step
 from ._switches import (
     disable_telemetry_events,
     enable_telemetry_events,
@@ -38,6 +38,7 @@ __all__ = [
     "OrtValue",
     "RunOptions",
     "SessionOptions",
+    "Step",
     "capi",
     "disable_telemetry_events",
     "enable_telemetry_events",

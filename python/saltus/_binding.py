@@ -10,12 +10,15 @@ import numpy.typing as npt
 
 from . import _native
 from ._types import Array, any_numpy_type
-from ._values import OrtValue, require_cpu
+from ._values import OrtValue, gpu_named
 from .errors import InvalidArgument
 
 if TYPE_CHECKING:
     from ._options import RunOptions
     from ._session import InferenceSession
+
+# A value to write an output into, or else the device for a new one: a GPU's ordinal, or `None`.
+Target = OrtValue | int | None
 
 
 class IOBinding:
@@ -23,7 +26,7 @@ class IOBinding:
 
     def __init__(self, session: "InferenceSession") -> None:
         self._inputs: dict[str, OrtValue] = {}
-        self._targets: dict[str, OrtValue | None] = {}
+        self._targets: dict[str, Target] = {}
         self._results: list[OrtValue] = []
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Array) -> None:
@@ -42,7 +45,7 @@ class IOBinding:
         buffer_ptr: int,
     ) -> None:
         """Binds row-major memory, which the caller keeps alive."""
-        self._inputs[name] = _at_address(device_type, element_type, shape, buffer_ptr)
+        self._inputs[name] = _at_address(gpu_named(device_type, device_id), element_type, shape, buffer_ptr)
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
         """Has each run write the output into `ortvalue`."""
@@ -59,12 +62,11 @@ class IOBinding:
     ) -> None:
         """Asks for an output: written to memory that the caller keeps alive, or else as a new value from each run."""
         if buffer_ptr is None:
-            require_cpu(device_type)
-            self._targets[name] = None
+            self._targets[name] = gpu_named(device_type, device_id)
         elif element_type is None or shape is None:
             raise InvalidArgument(f"output {name!r}: a buffer needs its element_type and shape")
         else:
-            self._targets[name] = _at_address(device_type, element_type, shape, buffer_ptr)
+            self._targets[name] = _at_address(gpu_named(device_type, device_id), element_type, shape, buffer_ptr)
 
     def get_outputs(self) -> list[OrtValue]:
         """The last run's outputs, in the order in which they were bound."""
@@ -90,25 +92,27 @@ class IOBinding:
     def _run(self, session: "InferenceSession", run_options: "RunOptions | None") -> None:
         if not self._targets:
             raise InvalidArgument("no output is bound: call bind_output first")
-        values = session._run_held(list(self._targets), self._inputs, run_options)
+        gpus = [target._gpu() if isinstance(target, OrtValue) else target for target in self._targets.values()]
+        values = session._run_held(list(self._targets), self._inputs, run_options, any(gpu is not None for gpu in gpus))
         self._results = [_deliver(*bound, value) for bound, value in zip(self._targets.items(), values, strict=True)]
 
 
-def _deliver(name: str, target: OrtValue | None, value: _native.Value) -> OrtValue:
-    if target is None:
-        return OrtValue(value)
+def _deliver(name: str, target: Target, value: _native.Value) -> OrtValue:
+    if not isinstance(target, OrtValue):
+        return OrtValue(value if value.gpu == target or value.shape is None else _native.Value.copy_of(value, target))
     try:
-        target.update_inplace(value.copy())
+        target.update_inplace(OrtValue(value))
     except InvalidArgument as error:
         raise InvalidArgument(f"output {name!r}: {error}") from None
     return target
 
 
-def _at_address(device_type: str, element_type: npt.DTypeLike | int, shape: Sequence[int], address: int) -> OrtValue:
-    require_cpu(device_type)
+def _at_address(gpu: int | None, element_type: npt.DTypeLike | int, shape: Sequence[int], address: int) -> OrtValue:
     dtype = any_numpy_type(element_type)
     size = math.prod(shape) * dtype.itemsize
     if size and not address:
         raise InvalidArgument("the buffer's address is null")
-    memory = (ctypes.c_byte * size).from_address(address) if size else bytearray()
+    if gpu is not None:
+        return OrtValue(_native.Value.at_address(address, dtype.name, shape, gpu))
+    memory = memoryview((ctypes.c_byte * size).from_address(address) if size else bytearray())
     return OrtValue(np.frombuffer(memory, dtype).reshape(tuple(shape)))

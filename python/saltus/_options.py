@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Literal
 
-from . import _native
-from .errors import InvalidArgument, NotImplemented  # noqa: A004
+from . import _native, errors
+from .errors import InvalidArgument
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -77,9 +77,9 @@ class SessionOptions:
 
     def register_custom_ops_library(self, path: str) -> None:
         """Raises: such libraries are written against ONNX Runtime's own C interface."""
-        raise NotImplemented(f"cannot load {path}: Saltus's custom operators are registered in Rust")
+        raise errors.NotImplemented(f"cannot load {path}: Saltus's custom operators are registered in Rust")
 
-    def _load(self, model: str | bytes) -> _native.Session:
+    def _load(self, model: str | bytes, gpu: int | None) -> _native.Session:
         if self.precision not in ("full", "fast"):
             raise InvalidArgument(f'precision must be "full" or "fast", not {self.precision!r}')
         if self.memory_limit is not None and self.memory_limit < 0:
@@ -92,6 +92,7 @@ class SessionOptions:
             fast=self.precision == "fast",
             rewrites=self.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL,
             memory_limit=self.memory_limit,
+            gpu=gpu,
         )
 
 

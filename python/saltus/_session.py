@@ -5,12 +5,12 @@ import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from . import _native
 from ._binding import IOBinding
 from ._options import RunOptions, SessionOptions
-from ._providers import ProviderOptions, Providers, choose
+from ._providers import ProviderOptions, Providers, choose, gpu_of
 from ._source import ModelFile
 from ._types import onnx_type
 from ._values import OrtValue
@@ -43,6 +43,20 @@ class ModelMetadata:
     custom_metadata_map: dict[str, str]
 
 
+@dataclass(frozen=True)
+class Step:
+    """One step of a profiled run."""
+
+    name: str
+    operator: str
+    kernel: str
+    action: Literal["compute", "late", "view", "folded"]
+    """"late" is computed too, but sized only when it is reached; the last two run no kernel."""
+    device: str
+    seconds: float
+    flops: int
+
+
 class InferenceSession:
     """A compiled model. It no longer depends on its file, and any number of threads may run it at once."""
 
@@ -71,7 +85,8 @@ class InferenceSession:
 
     def _load(self, providers: Providers | None, provider_options: ProviderOptions | None) -> None:
         chosen = choose(providers, provider_options)
-        self._native = self._options._load(self._source if isinstance(self._source, bytes) else self._source.path)
+        model = self._source if isinstance(self._source, bytes) else self._source.path
+        self._native = self._options._load(model, gpu_of(chosen))
         self._providers = chosen
 
     def run(
@@ -92,15 +107,15 @@ class InferenceSession:
         input_dict_ort_values: Mapping[str, Any],
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
-        """Like `run`, but the results are `OrtValue`s, which the next run takes without a copy."""
-        return [OrtValue(value) for value in self._run_held(output_names, input_dict_ort_values, run_options)]
+        """Like `run`, but the results are `OrtValue`s, which stay on the session's device for the next run."""
+        return [OrtValue(value) for value in self._run_held(output_names, input_dict_ort_values, run_options, True)]
 
     def _run_held(
-        self, names: Sequence[str] | None, feed: Mapping[str, Any], options: RunOptions | None
+        self, names: Sequence[str] | None, feed: Mapping[str, Any], options: RunOptions | None, on_gpu: bool
     ) -> list[_native.Value]:
         plain = {name: value._data if isinstance(value, OrtValue) else value for name, value in feed.items()}
         cancel, timeout = (options._token, options.timeout) if options else (None, None)
-        return self._native.run(names, plain, cancel, timeout, True)
+        return self._native.run(names, plain, cancel, timeout, True, on_gpu)
 
     def run_async(
         self,
@@ -120,6 +135,10 @@ class InferenceSession:
             callback(outputs, user_data, message)
 
         threading.Thread(target=run_and_report, name="saltus-run").start()
+
+    def profile(self, input_feed: Mapping[str, Any]) -> list[Step]:
+        """Runs the model once, and returns its steps with their times. ONNX Runtime has no such method."""
+        return [Step(**fields) for fields in self._native.profile(input_feed)]
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
@@ -163,7 +182,7 @@ class InferenceSession:
         """Has no effect: a failed run is never tried again on another device."""
 
     def end_profiling(self) -> str:
-        """Returns no file's name: profiles come from `saltus bench --profile`."""
+        """Returns no file's name: profiles come from `profile`, or from `saltus bench --profile`."""
         return ""
 
     def __getstate__(self) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from .errors import InvalidArgument
 
 
 class OrtValue:
-    """An array of the caller's, or the result of a run.
+    """A tensor of the caller's, or the result of a run.
 
     A result stays in Saltus's own memory and layout. Given to the next run as it is, a key/value cache grows in
     place, and still no `OrtValue` that the caller holds ever changes.
@@ -26,9 +26,9 @@ class OrtValue:
 
     @classmethod
     def ortvalue_from_numpy(cls, numpy_obj: Array, /, device_type: str = "cpu", device_id: int = 0) -> "OrtValue":
-        """Wraps an array without copying it."""
-        require_cpu(device_type)
-        return cls(np.asarray(numpy_obj))
+        """Wraps an array without copying it, or copies it to a GPU."""
+        array, gpu = np.asarray(numpy_obj), gpu_named(device_type, device_id)
+        return cls(array if gpu is None else _native.Value.copy_of(array, gpu))
 
     @classmethod
     def ortvalue_from_numpy_with_onnx_type(cls, data: Array, /, onnx_element_type: int) -> "OrtValue":
@@ -48,25 +48,27 @@ class OrtValue:
     @classmethod
     def from_dlpack(cls, data: Any, /) -> "OrtValue":
         """Wraps another library's tensor without copying it."""
-        return cls(np.from_dlpack(data))
+        return cls(_native.Value.from_dlpack(data))
 
     def numpy(self) -> Any:
-        """The wrapped array, or an independent copy of a result. A sequence is a list, an empty optional `None`."""
+        """The wrapped array, or else an independent copy. A sequence is a list, an empty optional `None`."""
         return self._data if isinstance(self._data, np.ndarray) else self._data.copy()
 
     def update_inplace(self, data: "Array | OrtValue") -> None:
         """Overwrites the elements with others of the same shape and type."""
-        source, target = np.asarray(data), self._array()
-        if (source.dtype, source.shape) != (target.dtype, target.shape):
-            raise InvalidArgument(
-                f"expected {target.dtype}{list(target.shape)}, got {source.dtype}{list(source.shape)}"
-            )
-        target[...] = source
+        source, target = data._data if isinstance(data, OrtValue) else np.asarray(data), self._own()
+        if not isinstance(target, np.ndarray):
+            target.overwrite(source)
+            return
+        array = np.asarray(data)
+        if (array.dtype, array.shape) != (target.dtype, target.shape):
+            raise InvalidArgument(f"expected {target.dtype}{list(target.shape)}, got {array.dtype}{list(array.shape)}")
+        target[...] = array
 
     def data_ptr(self) -> int:
-        """The address of the elements, which are then row-major and this value's alone."""
-        self._data = np.require(self._array(), requirements="C")
-        return int(self._data.ctypes.data)
+        """The address of the first element. A result becomes row-major, and this value's alone."""
+        own = self._own()
+        return int(own.ctypes.data) if isinstance(own, np.ndarray) else own.address
 
     def shape(self) -> list[int]:
         if self._data.shape is None:
@@ -83,7 +85,7 @@ class OrtValue:
         return math.prod(self.shape()) * numpy_type(self._type_name()).itemsize
 
     def device_name(self) -> str:
-        return "cpu"
+        return "cpu" if self._gpu() is None else "cuda"
 
     def has_value(self) -> bool:
         return self._data.dtype is not None
@@ -101,10 +103,12 @@ class OrtValue:
         return np.array(self.numpy(), dtype) if copy else np.asarray(self.numpy(), dtype)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self._array().__dlpack__(**options)
+        """Shares the elements. They are complete when a run returns, so no stream needs to wait."""
+        data = self._own() if self._gpu() is None else self._data
+        return data.__dlpack__(**options) if isinstance(data, np.ndarray) else data.to_dlpack()
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self._array().__dlpack_device__()
+        return self._data.__dlpack_device__() if isinstance(self._data, np.ndarray) else self._data.dlpack_device()
 
     def __repr__(self) -> str:
         return f"OrtValue({self._type_name()}{self.shape()})" if self.is_tensor() else "OrtValue()"
@@ -115,18 +119,21 @@ class OrtValue:
             raise InvalidArgument("an empty optional has no elements")
         return name
 
-    def _array(self) -> Array:
-        """The elements, to write. A result may share its memory, so it becomes an array of its own first."""
-        if not self.is_tensor():
-            raise InvalidArgument("the value is not a tensor")
-        array: Array = self.numpy()
-        self._data = array
-        return array
+    def _gpu(self) -> int | None:
+        return None if isinstance(self._data, np.ndarray) else self._data.gpu
+
+    def _own(self) -> Array | _native.Value:
+        """The elements, to write. A result may share its memory, so it is copied first."""
+        if isinstance(self._data, _native.Value) and self._data.is_result:
+            self._data = _native.Value.copy_of(self._data, self._data.gpu)
+        return self._data
 
 
-def require_cpu(device_type: str) -> None:
-    if device_type != "cpu":
-        raise InvalidArgument(f'values are in main memory: the device type must be "cpu", not {device_type!r}')
+def gpu_named(device_type: str, device_id: int | None) -> int | None:
+    """The ordinal of a GPU, or `None` for the CPU."""
+    if device_type not in ("cpu", "cuda", "gpu"):
+        raise InvalidArgument(f'the device type must be "cpu" or "cuda", not {device_type!r}')
+    return None if device_type == "cpu" else device_id or 0
 
 
 def plain_input(given: object, dtype: str) -> Array | _native.Value:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import models
 import pytest
-
 import saltus
 
 

@@ -3,10 +3,9 @@
 import models
 import numpy as np
 import pytest
+import saltus
 from models import FLOAT, node, tensor
 from numpy.testing import assert_array_equal
-
-import saltus
 from saltus import OrtValue
 from saltus.errors import InvalidArgument
 
@@ -19,6 +18,15 @@ def test_a_value_describes_itself(session: saltus.InferenceSession) -> None:
         assert (value.shape(), value.data_type(), value.element_type()) == ([3, 64], "tensor(float)", FLOAT)
         assert (value.device_name(), value.is_tensor(), value.tensor_size_in_bytes()) == ("cpu", True, x.nbytes)
         assert_array_equal(np.from_dlpack(value), value.numpy())
+
+
+def test_dlpack_shares_memory_both_ways_and_results_stay_apart() -> None:
+    x, session = models.rows(3), saltus.InferenceSession(models.identity())
+    shared = OrtValue.from_dlpack(x)
+    (result,) = session.run_with_ort_values(None, {"x": shared})
+    shared.update_inplace(np.ones_like(x))
+    assert (x == 1).all() and np.shares_memory(np.from_dlpack(shared), x)
+    assert_array_equal(result.numpy(), models.rows(3))
 
 
 def test_a_binding_sees_its_input_change(session: saltus.InferenceSession) -> None:

@@ -10,9 +10,8 @@ from pathlib import Path
 import models
 import onnx
 import pytest
-from numpy.testing import assert_array_equal
-
 import saltus
+from numpy.testing import assert_array_equal
 from saltus import errors
 
 Python = Callable[..., str]
@@ -73,7 +72,8 @@ def test_a_session_works_after_a_fork_in_mid_run(python: Python) -> None:
         import os, signal, threading
         import models, numpy, saltus
 
-        session = saltus.InferenceSession(models.layer(256).SerializeToString(), saltus.SessionOptions(intra_op_num_threads=2))
+        options = saltus.SessionOptions(intra_op_num_threads=2)
+        session = saltus.InferenceSession(models.layer(256).SerializeToString(), options)
         feed = {"x": models.rows(300, 256)}
         expected = session.run(None, feed)
         done = threading.Event()

@@ -9,10 +9,9 @@ import models
 import numpy as np
 import onnx
 import pytest
+import saltus
 from models import FLOAT, node, tensor
 from numpy.testing import assert_allclose, assert_array_equal
-
-import saltus
 from saltus import errors
 
 FEED = {"x": models.rows(3)}
@@ -89,6 +88,21 @@ def test_bad_models(tmp_path: Path) -> None:
         saltus.InferenceSession(strange.SerializeToString())
     with pytest.raises(TypeError, match="ModelProto"):
         saltus.InferenceSession(strange)  # type: ignore[arg-type]
+
+
+@pytest.mark.skipif(saltus.get_device() == "GPU", reason="needs a machine without a GPU")
+def test_asking_for_a_missing_gpu_never_falls_back(layer_file: Path) -> None:
+    assert saltus.get_available_providers() == ["CPUExecutionProvider"]
+    with pytest.raises(errors.EPFail, match=r"(?i)cuda|driver"):
+        saltus.InferenceSession(layer_file, providers=["CUDAExecutionProvider", "CPUExecutionProvider"])
+    with pytest.raises(errors.EPFail):
+        saltus.OrtValue.ortvalue_from_numpy(FEED["x"], "cuda", 0)
+
+
+def test_profile(session: saltus.InferenceSession) -> None:
+    product = next(step for step in session.profile(FEED) if step.operator == "MatMul")
+    assert (product.action, product.device, product.flops) == ("compute", "cpu", 2 * 3 * 64 * 64)
+    assert product.seconds > 0
 
 
 def test_run_async(session: saltus.InferenceSession) -> None:

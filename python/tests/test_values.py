@@ -8,11 +8,10 @@ from typing import Any
 import models
 import numpy as np
 import pytest
+import saltus
 from models import FLOAT, node, tensor
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx import TensorProto, helper
-
-import saltus
 from saltus._types import ONNX_TYPES
 from saltus.errors import InvalidArgument
 

@@ -3,9 +3,9 @@
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
-use saltus::SessionOptions;
+use saltus::{Device, SessionOptions};
 
 /// The model's name in a folder of ONNX's test layout.
 pub const MODEL_FILE: &str = "model.onnx";
@@ -21,6 +21,9 @@ pub enum Precision {
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Engine")]
 pub struct Engine {
+    /// Where to run: cpu, cuda or cuda:N
+    #[arg(short, long, default_value = "cpu", value_parser = parse_device)]
+    device: Device,
     /// The most threads to use [default: the CPUs that the process may use]
     #[arg(short, long, value_name = "N")]
     threads: Option<NonZeroUsize>,
@@ -35,16 +38,31 @@ pub struct Engine {
     memory_limit: Option<usize>,
 }
 
+fn parse_device(text: &str) -> Result<Device> {
+    let gpu = || text.strip_prefix("cuda:")?.parse().ok().map(Device::Cuda);
+    match text {
+        "cpu" => Ok(Device::Cpu),
+        "cuda" => Ok(Device::Cuda(0)),
+        _ => gpu().context("expected cpu, cuda or cuda:N"),
+    }
+}
+
 impl Engine {
-    pub fn options(&self) -> SessionOptions {
-        SessionOptions::new()
+    pub fn options(&self) -> Result<SessionOptions> {
+        let options = SessionOptions::new()
             .threads(self.threads.map_or(0, NonZeroUsize::get))
             .precision(match self.precision {
                 Precision::Full => saltus::Precision::Full,
                 Precision::Fast => saltus::Precision::Fast,
             })
             .rewrites(!self.no_rewrites)
-            .memory_limit(self.memory_limit.map_or(usize::MAX, |megabytes| megabytes.saturating_mul(1_000_000)))
+            .memory_limit(self.memory_limit.map_or(usize::MAX, |megabytes| megabytes.saturating_mul(1_000_000)));
+        match self.device {
+            Device::Cpu => Ok(options),
+            #[cfg(feature = "cuda")]
+            Device::Cuda(ordinal) => Ok(options.device(saltus_cuda::Cuda::new(ordinal)?)),
+            other => bail!("this saltus was built without support for {other}"),
+        }
     }
 
     pub fn with_precision(&self, precision: Precision) -> Self {
@@ -58,7 +76,7 @@ pub fn locate(model: &Path) -> Result<PathBuf> {
         #[cfg(feature = "hub")]
         return crate::hub::fetch(name);
         #[cfg(not(feature = "hub"))]
-        anyhow::bail!("cannot fetch {name}: this saltus was built without its `hub` feature");
+        bail!("cannot fetch {name}: this saltus was built without its `hub` feature");
     }
     if !model.is_dir() {
         return Ok(model.into());

@@ -123,6 +123,7 @@ impl Profile {
                 "name": step.name,
                 "operator": step.operator,
                 "kernel": step.kernel,
+                "device": step.device.to_string(),
                 "inputs": types(&step.inputs),
                 "outputs": types(&step.outputs),
                 "copies": step.copies,

@@ -8,9 +8,11 @@ use numpy::{PyArray1, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntyp
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBytes, PyString};
-use saltus::{Cpu, DType, Device, Input, Layout, Tensor, TensorMut, TensorView};
+use saltus::{Cpu, DType, Device, Input, Layout, Tensor, TensorMut, TensorView, Value};
 
+use crate::device;
 use crate::error::{InvalidArgument, OrRaise};
+use crate::held::HeldValue;
 
 /// Up to this size, copying a result costs less than an object to own it.
 const COPIED_BYTES: usize = 2048;
@@ -29,16 +31,33 @@ fn element_type(descriptor: &Bound<PyArrayDescr>) -> PyResult<DType> {
     if matches!(descriptor.kind(), b'O' | b'U' | b'S' | b'T') {
         return Ok(DType::String);
     }
-    let name: String = descriptor.getattr("name")?.extract()?;
+    type_named(descriptor.getattr("name")?.extract()?)
+}
+
+pub fn type_named(name: &str) -> PyResult<DType> {
     let dtype = DType::ALL.iter().copied().find(|dtype| dtype.name() == name);
     dtype.ok_or_else(|| InvalidArgument::new_err(format!("arrays of {name} are not supported")))
 }
 
-/// Keeps alive the arrays whose memory is lent to a run.
+/// Keeps alive the objects whose memory is lent to a run.
 #[derive(Default)]
-pub struct Loans<'py>(Vec<Bound<'py, PyUntypedArray>>);
+pub struct Loans<'py>(Vec<Bound<'py, PyAny>>);
 
 impl<'py> Loans<'py> {
+    /// The value as an input: shared if it is a result, or else lent.
+    ///
+    /// # Safety
+    /// The result is dropped before `self` is.
+    pub unsafe fn borrow_held<'a>(&mut self, held: &Bound<'py, HeldValue>) -> Input<'a> {
+        let HeldValue { value: Value::Tensor(tensor), is_result: false } = held.get() else {
+            return held.get().value.clone().into();
+        };
+        self.0.push(held.clone().into_any());
+        let layout = Cow::Owned(tensor.layout().clone().at_offset(0));
+        // SAFETY: these are the tensor's own elements, which the loan keeps alive.
+        unsafe { TensorView::from_raw(tensor.view().address(), tensor.dtype(), layout, tensor.device()) }.into()
+    }
+
     /// The array as an input: lent if it is stored as Saltus stores it, or else copied. `likely` speeds up the
     /// look-up of its element type.
     ///
@@ -62,7 +81,7 @@ impl<'py> Loans<'py> {
         };
         // SAFETY: `array` is a live array.
         let data = unsafe { (*array.as_array_ptr()).fields.data }.cast::<u8>();
-        self.0.push(array);
+        self.0.push(array.into_any());
         // SAFETY: the layout is the array's own, and the array is aligned and outlives the view. As with any library
         // that releases the interpreter, the caller must not write an input from another thread during the call.
         let view = |dtype, layout| unsafe { TensorView::from_raw(data, dtype, Cow::Owned(layout), Device::Cpu) };
@@ -122,12 +141,14 @@ pub fn to_array<'py>(py: Python<'py>, mut tensor: Tensor, cpu: Cpu) -> PyResult<
         }
         // `ml_dtypes` keeps the high bits clear, where Saltus extends the sign.
         DType::I4 | DType::I2 => {
+            let tensor = device::moved(py, &tensor.view(), Device::Cpu)?;
             let widened = to_array(py, tensor.cast(DType::I8, cpu).or_raise()?, cpu)?;
             return widened.call_method1("astype", (descriptor(py, dtype)?,));
         }
         _ => {}
     }
-    let (bytes, is_packed) = (tensor.len() * dtype.size(), tensor.layout().is_contiguous());
+    let bytes = tensor.len() * dtype.size();
+    let is_packed = tensor.layout().is_contiguous() && tensor.device() == Device::Cpu;
     if is_packed
         && bytes > COPIED_BYTES
         && let Some(data) = tensor.view_mut().map(|view| view.address())
@@ -150,7 +171,7 @@ pub fn to_array<'py>(py: Python<'py>, mut tensor: Tensor, cpu: Cpu) -> PyResult<
         let layout = Cow::Owned(Layout::contiguous(tensor.shape()));
         // SAFETY: the new array is aligned, row-major and not yet seen by anything else.
         let target = unsafe { TensorMut::from_raw(data, dtype, layout, Device::Cpu) };
-        saltus::tensor::copy(cpu, &tensor.view(), target).or_raise()?;
+        device::copy(py, cpu, &tensor.view(), target)?;
     }
     Ok(array.into_any())
 }

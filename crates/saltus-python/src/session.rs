@@ -5,13 +5,16 @@ use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyList, PyString};
+use saltus::runtime::StepReport;
 use saltus::shape::Kind;
-use saltus::{Input, Port, PortDim, Precision, RunOptions, SessionOptions, Value};
+use saltus::{Device, Input, Port, PortDim, Precision, RunOptions, SessionOptions, Value};
 
 use crate::array::Loans;
+use crate::device;
 use crate::error::{InvalidArgument, OrRaise};
+use crate::held::HeldValue;
 use crate::interrupt::{CancelToken, Signals};
-use crate::value::{HeldValue, to_input, to_object};
+use crate::value::{to_input, to_object};
 
 /// A compiled model.
 #[pyclass(frozen, module = "saltus._native")]
@@ -20,19 +23,23 @@ pub struct Session(saltus::Session);
 #[pymethods]
 impl Session {
     #[new]
-    #[pyo3(signature = (model, *, threads, fast, rewrites, memory_limit))]
+    #[pyo3(signature = (model, *, threads, fast, rewrites, memory_limit, gpu))]
     fn new(
         model: &Bound<PyAny>,
         threads: usize,
         fast: bool,
         rewrites: bool,
         memory_limit: Option<usize>,
+        gpu: Option<u16>,
     ) -> PyResult<Self> {
-        let options = SessionOptions::new()
+        let mut options = SessionOptions::new()
             .threads(threads)
             .precision(if fast { Precision::Fast } else { Precision::Full })
             .rewrites(rewrites)
             .memory_limit(memory_limit.unwrap_or(usize::MAX));
+        if let Some(gpu) = gpu {
+            options = options.device(device::backend(model.py(), gpu)?);
+        }
         let session = if let Ok(bytes) = model.cast::<PyBytes>().map(|bytes| bytes.as_bytes()) {
             model.py().detach(|| options.load_bytes(bytes))
         } else {
@@ -66,8 +73,9 @@ impl Session {
         Ok(fields)
     }
 
-    /// Runs the model, and returns the named outputs, or all: as `Value`s if `hold` is set, or else as arrays.
-    #[pyo3(signature = (names, feed, cancel=None, timeout=None, hold=false, /))]
+    /// Runs the model, and returns the named outputs, or all: as arrays, or else as `Value`s that are held
+    /// on the CPU or, with `on_gpu`, on the session's GPU.
+    #[pyo3(signature = (names, feed, cancel=None, timeout=None, hold=false, on_gpu=false, /))]
     fn run<'py>(
         &self,
         names: Option<&Bound<'py, PyAny>>,
@@ -75,24 +83,47 @@ impl Session {
         cancel: Option<&Bound<'py, CancelToken>>,
         timeout: Option<f64>,
         hold: bool,
+        on_gpu: bool,
     ) -> PyResult<Bound<'py, PyList>> {
         let py = feed.py();
         let wanted = names.map_or(Ok(Vec::new()), |names| self.output_indices(names))?;
         let mut loans = Loans::default();
         // SAFETY: `execute` uses the inputs up, and its results never borrow from them.
         let inputs = unsafe { self.inputs_of(feed, &mut loans)? };
-        let mut values = self.execute(py, inputs, cancel.map(|token| token.get().0.clone()), timeout)?;
+        let outputs_on = self.0.backend().filter(|_| on_gpu).map_or(Device::Cpu, |backend| backend.device());
+        let mut values = self.execute(py, inputs, cancel.map(|token| token.get().0.clone()), timeout, outputs_on)?;
         if !wanted.is_empty() {
             values = wanted.into_iter().map(|index| values[index].clone()).collect();
         }
         let results = PyList::empty(py);
         for value in values {
             match hold {
-                true => results.append(HeldValue(value))?,
+                true => results.append(HeldValue { value, is_result: true })?,
                 false => results.append(to_object(py, value, self.0.cpu())?)?,
             }
         }
         Ok(results)
+    }
+
+    /// Runs the model once, and describes each step.
+    fn profile<'py>(&self, feed: &Bound<'py, PyAny>) -> PyResult<Vec<Bound<'py, PyDict>>> {
+        let mut loans = Loans::default();
+        // SAFETY: the run uses the inputs up.
+        let inputs = unsafe { self.inputs_of(feed, &mut loans)? };
+        let named = self.0.inputs().iter().zip(inputs).filter_map(|(port, input)| Some((&port.name, input?)));
+        let report = feed.py().detach(|| self.0.profile(named)).or_raise()?;
+        let describe = |step: &StepReport| {
+            let fields = PyDict::new(feed.py());
+            fields.set_item("name", &step.name)?;
+            fields.set_item("operator", &step.operator)?;
+            fields.set_item("kernel", &step.kernel)?;
+            fields.set_item("action", format!("{:?}", step.action).to_lowercase())?;
+            fields.set_item("device", step.device.to_string())?;
+            fields.set_item("seconds", step.time.as_secs_f64())?;
+            fields.set_item("flops", step.flops)?;
+            Ok(fields)
+        };
+        report.steps.iter().map(describe).collect()
     }
 }
 
@@ -136,6 +167,7 @@ impl Session {
         mut inputs: Vec<Option<Input>>,
         cancel: Option<saltus::CancelToken>,
         timeout: Option<f64>,
+        outputs_on: Device,
     ) -> PyResult<Vec<Value>> {
         let allowed = timeout.and_then(|seconds| Duration::try_from_secs_f64(seconds.max(0.0)).ok());
         let deadline = allowed.and_then(|allowed| Instant::now().checked_add(allowed));
@@ -144,12 +176,13 @@ impl Session {
             for input in inputs.iter_mut().flatten() {
                 if let Input::Borrowed(view) = input
                     && !view.is_contiguous()
+                    && view.device() == Device::Cpu
                 {
                     *input = view.to_tensor(self.0.cpu()).or_raise()?.into();
                 }
             }
             let signals = Signals::default();
-            let options = RunOptions { cancel, deadline, should_stop: Some(&|| signals.poll()), ..Default::default() };
+            let options = RunOptions { cancel, deadline, should_stop: Some(&|| signals.poll()), outputs_on };
             let values = self.0.run_ordered(inputs, &mut [], &options);
             signals.finish()?;
             values.or_raise()

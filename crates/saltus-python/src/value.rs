@@ -9,34 +9,7 @@ use saltus::{Cpu, Input, Port, Value};
 
 use crate::array::{Loans, to_array};
 use crate::error::OrRaise;
-
-/// A result that stays inside Saltus, so that the next run can take it without a copy. It never changes.
-#[pyclass(frozen, name = "Value", module = "saltus._native")]
-pub struct HeldValue(pub Value);
-
-#[pymethods]
-impl HeldValue {
-    /// The shape, if this is a tensor.
-    #[getter]
-    fn shape(&self) -> Option<&[usize]> {
-        self.0.tensor().ok().map(|tensor| tensor.shape())
-    }
-
-    /// The name of the element type, unless this is an empty optional.
-    #[getter]
-    fn dtype(&self) -> Option<&'static str> {
-        match &self.0 {
-            Value::Tensor(tensor) => Some(tensor.dtype().name()),
-            Value::Sequence(sequence) => Some(sequence.dtype().name()),
-            Value::None => None,
-        }
-    }
-
-    /// A copy as an array, a list of arrays or `None`.
-    fn copy<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        to_object(py, self.0.clone(), Cpu::serial())
-    }
-}
+use crate::held::HeldValue;
 
 /// The value as an array, a list of arrays or `None`.
 pub fn to_object<'py>(py: Python<'py>, value: Value, cpu: Cpu) -> PyResult<Bound<'py, PyAny>> {
@@ -64,7 +37,8 @@ pub unsafe fn to_input<'a, 'py>(given: &Bound<'py, PyAny>, port: &Port, loans: &
         return unsafe { loans.borrow(array, port.dtype) };
     }
     if let Ok(held) = given.cast::<HeldValue>() {
-        return Ok(held.get().0.clone().into());
+        // SAFETY: the caller's promise.
+        return Ok(unsafe { loans.borrow_held(held) });
     }
     let takes_sequence = matches!(port.kind, Kind::Sequence | Kind::OptionalSequence);
     if takes_sequence && (given.is_instance_of::<PyList>() || given.is_instance_of::<PyTuple>()) {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::ValueHint;
-use saltus::{Outputs, Session};
+use saltus::{Device, Outputs, Session};
 use serde_json::{Value as Json, json};
 
 use crate::compare::{relative_error, type_of};
@@ -129,7 +129,7 @@ impl Args {
     pub fn execute(self, out: &mut dyn Write) -> Result<()> {
         let file = locate(&self.model)?;
         let started = Instant::now();
-        let session = &self.engine.options().load(&file)?;
+        let session = &self.engine.options()?.load(&file)?;
         let load = started.elapsed();
         let feed = &self.feed(session)?;
         let started = Instant::now();
@@ -137,9 +137,11 @@ impl Args {
         let first_run = started.elapsed();
         let mut baseline = match self.engine.precision {
             Precision::Full => None,
-            Precision::Fast => {
-                Some(Baseline::new(self.engine.with_precision(Precision::Full).options().load(&file)?, feed, &outputs)?)
-            }
+            Precision::Fast => Some(Baseline::new(
+                self.engine.with_precision(Precision::Full).options()?.load(&file)?,
+                feed,
+                &outputs,
+            )?),
         };
         let mut times = Times::default();
         for _ in 0..ROUNDS {
@@ -181,12 +183,16 @@ impl Args {
 }
 
 impl Measurement<'_> {
+    fn device(&self) -> Device {
+        self.session.backend().map_or(Device::Cpu, |backend| backend.device())
+    }
+
     fn write(&self, out: &mut dyn Write) -> Result<()> {
         let mut table = Table::new("<<");
         let inputs = self.feed.iter().map(|(name, value)| format!("{name}: {}", type_of(value)));
         list(&mut table, "input", inputs.collect());
         let cpu = self.session.cpu();
-        table.row(&[&"engine", &format!("{}, {}", cpu.isa, counted(cpu.threads, "thread"))]);
+        table.row(&[&"engine", &format!("{}; {}, {}", self.device(), cpu.isa, counted(cpu.threads, "thread"))]);
         table.row(&[
             &"start",
             &format!("{} to load, {} for the first run", duration(self.load), duration(self.first_run)),
@@ -217,6 +223,7 @@ impl Measurement<'_> {
         };
         json!({
             "inputs": self.feed.iter().map(|(name, value)| json!({"name": name, "type": type_of(value)})).collect::<Json>(),
+            "device": self.device().to_string(),
             "isa": self.session.cpu().isa.to_string(),
             "threads": self.session.cpu().threads,
             "load_ms": milliseconds(self.load),

@@ -81,7 +81,7 @@ impl Args {
     pub fn execute(self, out: &mut dyn Write) -> Result<()> {
         let pictures = self.pictures.iter().map(|path| pictures_at(path)).collect::<Result<Vec<_>>>()?.concat();
         let detector =
-            Detector::new(self.engine.options().load(locate(&self.model)?)?).with_context(named(&self.model))?;
+            Detector::new(self.engine.options()?.load(locate(&self.model)?)?).with_context(named(&self.model))?;
         let results = self.output.as_ref().map(|path| Results::create(path, &pictures).with_context(named(path)));
         let mut results = results.transpose()?;
         let progress = if pictures.len() > 1 { ProgressBar::new(pictures.len() as u64) } else { ProgressBar::hidden() };

@@ -66,7 +66,7 @@ impl Args {
 
     fn describe(&self) -> Result<Description> {
         ensure!(self.plan || self.sizes.is_empty(), "--dim and --shape size a plan: add --plan");
-        let options = self.engine.options();
+        let options = self.engine.options()?;
         let model = options.read(locate(&self.model)?)?;
         let (inputs, outputs, metadata) = (model.inputs().to_vec(), model.outputs().to_vec(), model.metadata().clone());
         let (listing, arena_bytes) = if self.plan {

@@ -49,7 +49,7 @@ impl Args {
     pub fn execute(self, out: &mut dyn Write) -> Result<()> {
         let given_labels =
             self.labels.as_deref().map(|path| Labels::read(path).with_context(named(path))).transpose()?;
-        let session = self.engine.options().load(locate(&self.model)?)?;
+        let session = self.engine.options()?.load(locate(&self.model)?)?;
         let feed = Feed::read(&session, &self.inputs, &self.pixels)?;
         let outputs = session.run(feed.inputs())?;
         if let Some(folder) = &self.output {

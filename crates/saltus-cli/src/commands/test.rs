@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueHint;
-use saltus::{DType, Port, Session};
+use saltus::{DType, Port, Session, SessionOptions};
 
 use crate::compare::relative_error;
 use crate::engine::{Engine, MODEL_FILE, Precision};
@@ -38,6 +38,7 @@ fn parse_tolerance(text: &str) -> Result<f64> {
 
 impl Args {
     pub fn execute(self, out: &mut dyn Write) -> Result<()> {
+        let options = self.engine.options()?;
         let (mut passed, mut failed) = (0, 0);
         let mut record = |path: &Path, result: Result<f64>| {
             *if result.is_ok() { &mut passed } else { &mut failed } += 1;
@@ -47,7 +48,7 @@ impl Args {
             }
         };
         for case in self.folders.iter().map(|folder| cases(folder)).collect::<Result<Vec<_>>>()?.concat() {
-            match self.open(&case) {
+            match open(&case, &options) {
                 Ok((session, sets)) => sets.iter().try_for_each(|set| record(set, self.check(&session, set)))?,
                 Err(cause) => record(&case, Err(cause))?,
             }
@@ -55,12 +56,6 @@ impl Args {
         writeln!(out, "{passed} passed, {failed} failed")?;
         ensure!(failed == 0, "{} failed", counted(failed, "check"));
         Ok(())
-    }
-
-    fn open(&self, case: &Path) -> Result<(Session, Vec<PathBuf>)> {
-        let sets = data_set::all(case)?;
-        ensure!(!sets.is_empty(), "it has no folder test_data_set_0");
-        Ok((self.engine.options().load(case.join(MODEL_FILE))?, sets))
     }
 
     /// The worst error among the outputs, if each is within its tolerance.
@@ -90,6 +85,12 @@ impl Args {
             (Precision::Full, _) => 1e-3,
         })
     }
+}
+
+fn open(case: &Path, options: &SessionOptions) -> Result<(Session, Vec<PathBuf>)> {
+    let sets = data_set::all(case)?;
+    ensure!(!sets.is_empty(), "it has no folder test_data_set_0");
+    Ok((options.load(case.join(MODEL_FILE))?, sets))
 }
 
 /// The folder itself if it holds a model, or else those of its folders that do.

@@ -1,12 +1,16 @@
 //! NumPy's `.npy` and `.npz` files.
 
-use std::fs::File;
-use std::io::{self, BufWriter, Cursor, Read};
+use std::fs;
+use std::io::{Cursor, Read};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
-use npyz::{Endianness, NpyFile, NpyHeader, Order, Serialize, TypeChar, WriteOptions, WriterBuilder};
-use saltus::{Cpu, DType, Layout, Tensor, f16};
+use anyhow::{Context, Result, ensure};
+use py_literal::Value as Literal;
+use saltus::{Cpu, DType, Layout, Tensor};
+
+const MAGIC: &[u8] = b"\x93NUMPY";
+/// NumPy's own limit on a header.
+const LONGEST_HEADER: usize = 10_000;
 
 /// NumPy's code for each type that it has, strings aside.
 const CODES: [(DType, &str); 12] = [
@@ -25,49 +29,75 @@ const CODES: [(DType, &str); 12] = [
 ];
 
 pub fn is_array(bytes: &[u8]) -> bool {
-    bytes.starts_with(b"\x93NUMPY")
+    bytes.starts_with(MAGIC)
 }
 
 pub fn is_archive(bytes: &[u8]) -> bool {
     bytes.starts_with(b"PK\x03\x04")
 }
 
+struct Header {
+    /// Such as `<f4`.
+    code: String,
+    is_fortran: bool,
+    shape: Vec<usize>,
+}
+
+/// The header, and the bytes after it.
+fn split(bytes: &[u8]) -> Option<(Header, &[u8])> {
+    let (length, rest) = match bytes.strip_prefix(MAGIC)? {
+        [1, _, a, b, rest @ ..] => ([*a, *b, 0, 0], rest),
+        [2 | 3, _, a, b, c, d, rest @ ..] => ([*a, *b, *c, *d], rest),
+        _ => return None,
+    };
+    let (text, data) =
+        rest.split_at_checked(Some(u32::from_le_bytes(length) as usize).filter(|&n| n <= LONGEST_HEADER)?)?;
+    let fields: Literal = str::from_utf8(text).ok()?.trim().parse().ok()?;
+    let field = |name: &str| fields.as_dict()?.iter().find(|(key, _)| key.as_string().is_some_and(|key| key == name));
+    let sizes = field("shape")?.1.as_tuple()?.iter().map(|size| size.as_integer()?.try_into().ok());
+    let code = &field("descr")?.1;
+    let code = code.as_string().cloned().unwrap_or_else(|| code.to_string());
+    Some((
+        Header { code, is_fortran: field("fortran_order")?.1.as_boolean()?, shape: sizes.collect::<Option<_>>()? },
+        data,
+    ))
+}
+
 /// Reads an array in either axis order and either byte order.
 pub fn read(bytes: &[u8]) -> Result<Tensor> {
-    let mut data = bytes;
-    let header = NpyHeader::from_reader(&mut data).context("the .npy header is damaged")?;
-    let npyz::DType::Plain(stored) = header.dtype() else { bail!("arrays of records are not supported") };
-    ensure!(!header.uses_pickled_array(), "it holds pickled objects; save it after .astype(str) or .astype(float)");
-    let shape: Vec<usize> = header.shape().iter().map(|&size| size.try_into()).collect::<Result<_, _>>()?;
-    let width = stored.num_bytes().filter(|&width| width > 0).context("its elements have no size")?;
+    let (Header { code, is_fortran, shape }, data) = split(bytes).context("the .npy header is damaged")?;
+    let kind = code.trim_start_matches(['<', '>', '|', '=']);
+    ensure!(!kind.starts_with('O'), "it holds pickled objects; save it after .astype(str) or .astype(float)");
+    let number = CODES.iter().find(|(_, known)| kind == *known).map(|(dtype, _)| *dtype);
+    let letters =
+        |prefix| kind.strip_prefix(prefix)?.parse::<u32>().ok().filter(|&count| count > 0).map(|count| count as usize);
+    // An element is `count` units, each of which has a byte order.
+    let parts = number.map(|dtype| (dtype.size(), 1)).or(letters('U').map(|n| (4, n))).or(letters('S').map(|n| (1, n)));
+    let (unit, count) = parts.with_context(|| format!("elements of type {code} are not supported"))?;
+    let width = unit * count;
     let needed = shape.iter().try_fold(width, |bytes, &size| bytes.checked_mul(size)).unwrap_or(usize::MAX);
     ensure!(data.len() >= needed, "it is cut short: shape {shape:?} takes {needed} bytes, but it holds {}", data.len());
-    let positions = match header.order() {
-        Order::C => None,
-        Order::Fortran => Some(Layout::ordered(&shape, &Vec::from_iter((0..shape.len()).rev()))),
+    let mut data = if is_fortran && needed > 0 {
+        let layout = Layout::ordered(&shape, &Vec::from_iter((0..shape.len()).rev()));
+        (0..layout.len()).flat_map(|index| &data[layout.nth_position(index) * width..][..width]).copied().collect()
+    } else {
+        data[..needed].to_vec()
     };
-    let mut data = match positions {
-        None => data[..needed].to_vec(),
-        Some(layout) => {
-            (0..layout.len()).flat_map(|i| &data[layout.nth_position(i) * width..][..width]).copied().collect()
-        }
-    };
-    let strings = match stored.type_char() {
-        TypeChar::UnicodeStr => NpyFile::with_header(header, &*data).into_vec()?,
-        TypeChar::ByteStr => {
-            data.chunks(width).map(|text| String::from_utf8_lossy(text).trim_end_matches('\0').to_owned()).collect()
-        }
-        _ => {
-            let code = stored.to_string();
-            let known = CODES.iter().find(|(_, known)| code[1..] == **known);
-            let (dtype, _) = known.with_context(|| format!("elements of type {code} are not supported"))?;
-            if stored.endianness() == Endianness::Big {
-                data.chunks_mut(width).for_each(<[u8]>::reverse);
-            }
-            return Ok(Tensor::from_bytes(*dtype, &shape, &data)?);
-        }
-    };
-    Ok(Tensor::new::<String>(strings, &shape)?)
+    if code.starts_with('>') {
+        data.chunks_mut(unit).for_each(<[u8]>::reverse);
+    }
+    Ok(match number {
+        Some(dtype) => Tensor::from_bytes(dtype, &shape, &data)?,
+        None => Tensor::new(data.chunks(width).map(|element| text(element, unit)).collect(), &shape)?,
+    })
+}
+
+/// A padded string of UTF-8, or of code points.
+fn text(element: &[u8], unit: usize) -> String {
+    let letter = |bytes: &[u8; 4]| char::from_u32(u32::from_le_bytes(*bytes)).unwrap_or(char::REPLACEMENT_CHARACTER);
+    let padded =
+        if unit == 1 { String::from_utf8_lossy(element) } else { element.as_chunks().0.iter().map(letter).collect() };
+    padded.trim_end_matches('\0').into()
 }
 
 /// Reads every array of an archive, with its name.
@@ -91,36 +121,24 @@ pub fn write(path: &Path, tensor: &Tensor) -> Result<()> {
     let dtype = tensor.dtype();
     if dtype == DType::String {
         let strings = tensor.to_vec::<String>()?;
-        let code = format!("U{}", strings.iter().map(|text| text.chars().count()).max().unwrap_or(0).max(1));
-        return write_elements(path, &code, tensor.shape(), strings.iter().map(String::as_str));
+        let count = strings.iter().map(|text| text.chars().count()).max().unwrap_or(0).max(1);
+        let letters = strings.iter().flat_map(|text| text.chars().chain(std::iter::repeat('\0')).take(count));
+        let data: Vec<_> = letters.flat_map(|letter| u32::from(letter).to_le_bytes()).collect();
+        return write_bytes(path, &format!("U{count}"), tensor.shape(), &data);
     }
-    let Some((_, code)) = CODES.iter().find(|(known, _)| *known == dtype) else {
-        return write(path, &tensor.cast(if dtype.is_float() { DType::F32 } else { DType::I8 }, Cpu::serial())?);
-    };
-    macro_rules! write_as {
-        ($($type:ty),*) => {
-            match dtype {
-                $(<$type as saltus::Element>::DTYPE => {
-                    write_elements(path, code, tensor.shape(), tensor.to_vec::<$type>()?.iter())
-                })*
-                _ => unreachable!("every type that has a code is listed"),
-            }
-        };
+    match CODES.iter().find(|(known, _)| *known == dtype) {
+        Some((_, code)) => {
+            write_bytes(path, code, tensor.shape(), tensor.contiguous(Cpu::serial())?.view().as_bytes()?)
+        }
+        None => write(path, &tensor.cast(if dtype.is_float() { DType::F32 } else { DType::I8 }, Cpu::serial())?),
     }
-    write_as!(bool, f16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64)
 }
 
-fn write_elements<'a, T: Serialize + ?Sized + 'a>(
-    path: &Path,
-    code: &str,
-    shape: &[usize],
-    mut elements: impl Iterator<Item = &'a T>,
-) -> Result<()> {
-    let dtype = npyz::DType::Plain(format!("<{code}").parse()?);
-    let shape: Vec<_> = shape.iter().map(|&size| size as u64).collect();
-    let mut file = BufWriter::new(File::create(path)?);
-    let mut writer = WriteOptions::<T>::new().dtype(dtype).shape(&shape).writer(&mut file).begin_nd()?;
-    elements.try_for_each(|element| writer.push(element))?;
-    writer.finish()?;
-    Ok(io::Write::flush(&mut file)?)
+fn write_bytes(path: &Path, code: &str, shape: &[usize], data: &[u8]) -> Result<()> {
+    let sizes: String = shape.iter().map(|size| format!("{size}, ")).collect();
+    let fields = format!("{{'descr': '<{code}', 'fortran_order': False, 'shape': ({sizes})}}");
+    // After the magic, the version and the length, padding aligns the elements to 64 bytes.
+    let length = (MAGIC.len() + 4 + fields.len() + 1).next_multiple_of(64) - MAGIC.len() - 4;
+    let header = format!("{fields:0$}\n", length - 1);
+    Ok(fs::write(path, [MAGIC, &[1, 0], &u16::try_from(length)?.to_le_bytes(), header.as_bytes(), data].concat())?)
 }

@@ -10,7 +10,7 @@ from saltus import capi
 __version__ = "1.32.0"
 
 # Where the real package is installed, its tools, such as `onnxruntime.quantization`, can still be imported.
-__path__ = pkgutil.extend_path(__path__, __name__)
+__path__ = pkgutil.extend_path(__path__, __name__)  # noqa: F405
 
 sys.modules[f"{__name__}.capi"] = capi
 for _name in capi.__all__:

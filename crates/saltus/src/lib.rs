@@ -10,7 +10,8 @@
 //! # Ok::<(), saltus::Error>(())
 //! ```
 //!
-//! [`Session`] is the place to start. [`graph`] and [`ops`] are for building graphs and adding operators.
+//! [`Session`] is the place to start, and [`typed`] has the checked tensors. [`graph`] and [`ops`] are for building
+//! graphs and adding operators.
 
 // Each module imports only those before it.
 #[macro_use]
@@ -31,6 +32,8 @@ mod passes;
 
 pub mod runtime;
 
+pub mod typed;
+
 #[cfg(test)]
 mod testing;
 
@@ -40,4 +43,4 @@ pub use half::{bf16, f16};
 pub use onnx::{Metadata, Model, Port, PortDim};
 pub use runtime::{CancelToken, Outputs, RunOptions, Session, SessionOptions};
 pub use saltus_kernels::{Cpu, Isa, Layout};
-pub use tensor::{DType, Device, Element, Input, Tensor, TensorMut, TensorView, Value};
+pub use tensor::{DType, Device, Element, Input, Scalar, Tensor, TensorMut, TensorView, Value};

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::{Arrangement, Block, Call, Context, Halves, Kernel, Op, Operand, Placement, Role};
 use crate::shape::{Fact, Facts};
 
-use crate::{DType, Device, Input, Result, Tensor, TensorView, Value};
+use crate::{DType, Device, Input, Layout, Result, Tensor, TensorView, Value};
 
 /// The most elements of an input that a shape rule is shown, when it cannot do without contents.
 const SHOWN_ELEMENTS: usize = 1 << 16;
@@ -186,6 +186,36 @@ pub(crate) fn invoke(
         }
     };
     outputs.into_iter().enumerate().map(collect).collect()
+}
+
+/// Runs `kernel` in main memory without asking for shapes and layouts, which takes longer than a small step does.
+///
+/// The caller has checked what the shape rule would, and the kernel takes and gives row-major tensors. It writes
+/// `output`, or supplies its result if there is none. If one of its inputs is left out, `output` holds that input.
+pub(crate) fn run_row_major(
+    kernel: &dyn Kernel,
+    inputs: [Option<&TensorView>; 2],
+    mut output: Option<Tensor>,
+    context: &Context,
+) -> Result<Tensor> {
+    let overwritten = inputs.iter().position(Option::is_none);
+    let target = output.as_mut().map(|tensor| tensor.view_mut().ok_or_else(|| error!(Internal, "an output is shared")));
+    let target = target.transpose()?;
+    let written = target.as_ref().map(|target| target.view());
+    let views = [inputs[0], inputs[1], written.as_ref()];
+    let blocks = views.map(|view| view.map_or_else(Block::default, |view| Block::lent(view.address(), view.device())));
+    let operands: [_; 3] = std::array::from_fn(|block| {
+        views[block].map(|view| Operand { block, dtype: view.dtype(), layout: Layout::clone(view).at_offset(0) })
+    });
+    // SAFETY: the inputs are borrowed, and nothing else holds the output's storage.
+    let mut call = unsafe { Call::new(context, &blocks, &operands[..2], &operands[2..], overwritten) };
+    if written.as_ref().is_none_or(|written| !written.is_empty()) {
+        kernel.run(&mut call)?;
+    }
+    match output {
+        Some(output) => Ok(output),
+        None => call.into_supplied()?.swap_remove(0).1.into_tensor(),
+    }
 }
 
 /// Makes constants of the facts of those small inputs that `is_wanted` picks.

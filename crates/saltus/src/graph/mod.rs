@@ -16,7 +16,7 @@ pub use call::Call;
 pub(crate) use call::{Block, Operand};
 pub use context::{Context, Precision};
 pub use eval::evaluate;
-pub(crate) use eval::{infer_checked, invoke};
+pub(crate) use eval::{infer_checked, invoke, run_row_major};
 pub use nodes::{Graph, Node, NodeId, ValueId};
 pub use op::{Body, Halves, Kernel, Op, Role, SameOp};
 pub(crate) use prepare::PackedWeights;

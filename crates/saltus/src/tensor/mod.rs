@@ -4,11 +4,13 @@
 mod element;
 
 mod convert;
+mod display;
 mod dtype;
 mod growth;
 pub mod minifloat;
 mod owned;
 mod recycle;
+mod scalar;
 mod storage;
 mod value;
 mod view;
@@ -19,6 +21,7 @@ pub use dtype::DType;
 pub use element::{Element, Number};
 pub use owned::Tensor;
 pub(crate) use recycle::Recycler;
+pub use scalar::Scalar;
 pub use storage::{Device, ForeignMemory};
 pub(crate) use storage::{Source, Storage, byte_size, system_memory};
 pub use value::{Input, Sequence, Value};

@@ -4,13 +4,21 @@ use std::ops::Range;
 use std::ptr::null;
 
 use super::epilogue::{Combine, Finish};
+use super::lookahead::{NextRows, Span};
 use super::micro::{Depth, Lookahead, Run, Terms};
-use super::panels::{Panel, Panels};
+use super::panels::{Format, Panel, Panels};
 use super::tiles::{Tile, paired_tiles, tiles};
+use crate::Isa;
 use crate::math::Activation;
+use crate::simd::{Simd, dispatch};
+use crate::threads::with_scratch;
 
 /// The most of the depth that is summed in one pass, so that a panel and the next fit the level 2 cache.
 pub(super) const MAX_PASS_DEPTH: usize = 768;
+/// This many rows repay widening a 16-bit panel once, where fewer widen it in registers for every tile.
+pub(super) const MIN_ROWS_WIDENED: usize = 96;
+/// How many bytes ahead a product of very few rows fetches its weights.
+const LONE_TILE_LEAD: usize = 4096;
 
 /// A left operand, read where it lies: element `s * len + k` of row `r` is at `row(r) + segments[s] + k * step`.
 #[derive(Clone, Copy, Debug)]
@@ -144,11 +152,19 @@ impl Target {
 /// The rows of `a` are readable, and the target is valid for as many rows and for `columns`.
 pub(crate) unsafe fn multiply_block(a: &Rows, b: &Panels, columns: Range<usize>, target: &Target) {
     // SAFETY: the caller's promise, and floats as they came need no terms.
-    unsafe { multiply_converted(a, Terms::NONE, b, columns, target) }
+    unsafe { multiply_converted(a, Terms::NONE, b, columns, target, None) }
 }
 
 /// As [`multiply_block`], for operands that may have been scaled, rounded or readied for pairing.
-pub(super) unsafe fn multiply_converted(a: &Rows, terms: Terms, b: &Panels, columns: Range<usize>, target: &Target) {
+/// It fetches `next_rows`, if there are any, in place of the next panel.
+pub(super) unsafe fn multiply_converted(
+    a: &Rows,
+    terms: Terms,
+    b: &Panels,
+    columns: Range<usize>,
+    target: &Target,
+    next_rows: Option<&NextRows>,
+) {
     let depth = a.segments.len() * a.len;
     assert!(!a.segments.is_empty() && depth <= b.depth() && columns.end <= b.cut.padded);
     if a.count == 0 {
@@ -156,7 +172,7 @@ pub(super) unsafe fn multiply_converted(a: &Rows, terms: Terms, b: &Panels, colu
     }
     let adds_residual_first = target.adds_residual_first();
 
-    let (lanes, mut done) = (b.isa.lanes(), 0);
+    let mut done = 0;
     for (index, pass) in a.passes(if target.can_hold_sums() { MAX_PASS_DEPTH } else { usize::MAX }).enumerate() {
         let steps = pass.segments.len() * pass.len;
         let is_last = done + steps == depth;
@@ -170,17 +186,17 @@ pub(super) unsafe fn multiply_converted(a: &Rows, terms: Terms, b: &Panels, colu
                 (false, true) => b.panel(next_column, 0),
             };
             let (panel, target) = (b.panel(column, done), target.offset(0, column));
+            let next = match next_rows.filter(|_| is_last) {
+                Some(rows) => Some(rows.during(column / b.cut.width)),
+                None => b.is_packed().then_some(Span { start: next.start, bytes: steps * panel.row_bytes }),
+            };
             let (bias, addend) = match (done, adds_residual_first) {
                 (0, true) => (target.bias, (target.residual, target.residual_stride)),
                 (0, false) => (target.bias, (null(), 0)),
                 _ => (null(), (target.out.cast_const(), target.stride)),
             };
             let columns = next_column.min(columns.end) - column;
-            let tiles = if !b.terms.corrections.is_null() && column < b.cut.standard_end {
-                paired_tiles(panel.format)
-            } else {
-                tiles(b.isa, panel.format, (columns + lanes - 1) >> lanes.ilog2())
-            };
+            let is_paired = !b.terms.corrections.is_null() && column < b.cut.standard_end;
             let ahead = Lookahead { next: panel.start, step: 0 };
             let (row_terms, column_terms) = (terms.offset(index, 0), b.terms.offset(index, column));
             let mut run = Run {
@@ -198,29 +214,61 @@ pub(super) unsafe fn multiply_converted(a: &Rows, terms: Terms, b: &Panels, colu
                 column_terms,
             };
             // SAFETY: the caller's promise, and the depth and the columns lie in `b`.
-            unsafe { run_tiles(&mut run, tiles, b.is_packed().then_some(next)) };
+            unsafe { run_panel(b.isa, &mut run, is_paired, next) };
             column = next_column;
         }
         done += steps;
     }
 }
 
-/// Covers the rows with as few tiles as possible, of two neighbouring heights so that little is wasted.
+/// Runs all the rows against one panel, and fetches the `next` meanwhile.
 #[inline]
-unsafe fn run_tiles(run: &mut Run, tiles: &[Tile], next: Option<Panel>) {
+unsafe fn run_panel(isa: Isa, run: &mut Run, is_paired: bool, next: Option<Span>) {
+    let (panel, vectors) = (run.panel, (run.columns + isa.lanes() - 1) >> isa.lanes().ilog2());
+    // Widening half-precision floats takes the very adders that pairing uses.
+    let widens =
+        panel.format.bytes() == 2 && run.a.count >= MIN_ROWS_WIDENED || is_paired && panel.format == Format::F16;
+    let format = if widens { Format::F32 } else { panel.format };
+    let tiles = if is_paired { paired_tiles(format) } else { tiles(isa, format, vectors) };
+    let count = run.a.count.div_ceil(tiles[tiles.len() - 1].height);
+    let (steps, width) = (run.depth.segments.len() * run.depth.len, vectors * isa.lanes());
+    run.ahead = match next {
+        // Many tiles share out the fetching of what comes next. A lone tile runs just ahead of itself.
+        Some(_) if count == 1 => Lookahead { next: panel.start.wrapping_add(LONE_TILE_LEAD), step: panel.row_bytes },
+        Some(next) => next.over(count * steps),
+        None => run.ahead,
+    };
+    if !widens {
+        // SAFETY: the caller's promise.
+        return unsafe { run_tiles(run, tiles, count) };
+    }
+    // SAFETY: the caller's promise, and the scratch holds this pass over the panel.
+    with_scratch(steps * width, |wide: &mut [f32]| unsafe {
+        dispatch!(isa, |s| widen(s, panel, vectors, wide));
+        run.panel = Panel { start: wide.as_ptr().cast(), row_bytes: width * size_of::<f32>(), format };
+        run_tiles(run, tiles, count);
+    });
+}
+
+/// Fills `wide` with the first `vectors` of the panel's rows.
+#[inline(always)]
+unsafe fn widen<S: Simd>(s: S, panel: Panel, vectors: usize, wide: &mut [f32]) {
+    for (row, target) in wide.chunks_exact_mut(vectors * S::LANES).enumerate() {
+        for index in (0..S::REGISTERS / 8).take_while(|&index| index < vectors) {
+            // SAFETY: the caller's promise.
+            unsafe { panel.read(s, row, index) }.store(&mut target[index * S::LANES..]);
+        }
+    }
+}
+
+/// Covers the rows with `count` tiles, of two neighbouring heights so that little is wasted.
+#[inline]
+unsafe fn run_tiles(run: &mut Run, tiles: &[Tile], count: usize) {
     let rows = run.a.count;
-    let count = rows.div_ceil(tiles[tiles.len() - 1].height);
     let index = tiles.partition_point(|tile| tile.height * count < rows);
     let (tall, short) = (&tiles[index], &tiles[index.saturating_sub(1)]);
     let short_count = (count * tall.height - rows).checked_div(tall.height - short.height).unwrap_or(0);
     let split = rows - short_count * short.height;
-    if let Some(next) = next {
-        // Many tiles share out the fetching of the next panel. A lone tile runs just ahead of itself.
-        run.ahead = match count {
-            1 => Lookahead { next: run.panel.start.wrapping_add(4096), step: run.panel.row_bytes },
-            _ => Lookahead { next: next.start, step: run.panel.row_bytes.div_ceil(count) },
-        };
-    }
     for (tile, rows) in [(tall, 0..split), (short, split..rows)] {
         if !rows.is_empty() {
             run.rows = rows;

@@ -1,13 +1,17 @@
 //! Left operands that are scaled row by row before a product: rounded to `i16`, readied for pairing, or both.
 
+use std::cell::RefCell;
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::block::{Rows, Target, multiply_block, multiply_converted, passes};
 use super::int16::{self, Census, MIN_MAGNITUDE};
+use super::lookahead::NextRows;
 use super::micro::Terms;
 use super::operands::{Floats, Int16Pairs, Operands, add_sums};
 use super::pairing::negate;
 use super::panels::Panels;
+use crate::Buffer;
 use crate::simd::{F32, MAX_LANES, Simd, dispatch};
 use crate::threads::with_scratch;
 
@@ -22,35 +26,74 @@ pub(super) struct Quick<'a> {
 }
 
 impl Quick<'_> {
-    /// Converts `a` and multiplies it.
-    ///
-    /// # Safety
-    /// As for [`Converted::multiply`].
-    pub(super) unsafe fn multiply_block(&self, a: &Rows, columns: Range<usize>, target: &Target) {
-        // SAFETY: the caller's promise, and the room is this call's alone.
-        Converted::with_room(self, a.count, |converted| unsafe {
-            converted.fill(a);
-            converted.multiply(a, columns, target);
-        });
-    }
-
     fn is_paired(&self) -> bool {
         !self.panels.terms.corrections.is_null()
     }
 }
 
+/// Names the rows that a thread converted last: a [`Converter`] and a place in its left operand.
+type Tag = (u64, [usize; 2]);
+
+thread_local! {
+    static LAST_CONVERTED: RefCell<(Option<Tag>, Buffer<f32>)> = RefCell::new((None, Buffer::zeroed(0)));
+}
+
+/// Converts the rows of one product. Each thread does so for itself, once for all its blocks that share them, which
+/// is quicker than waiting for the other threads and fetching from their caches.
+pub(super) struct Converter<'a> {
+    b: &'a Quick<'a>,
+    serial: u64,
+}
+
+impl<'a> Converter<'a> {
+    pub(super) fn new(b: &'a Quick<'a>) -> Self {
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        Self { b, serial: MADE.fetch_add(1, Relaxed) }
+    }
+
+    /// As [`multiply_block`] by the exact matrix.
+    ///
+    /// # Safety
+    /// As for [`Converted::fill`] and [`Converted::multiply`], and calls with one `place` have the same rows.
+    pub(super) unsafe fn multiply_block(
+        &self,
+        place: [usize; 2],
+        a: &Rows,
+        columns: Range<usize>,
+        target: &Target,
+        next_rows: Option<&NextRows>,
+    ) {
+        let (count, depth) = (a.count, self.b.panels.depth());
+        // A spare vector takes the spill of the last store, and an odd number of cache lines spreads rows over sets.
+        let stride = ((depth + MAX_LANES).div_ceil(16) | 1) * 16;
+        let len = count * (stride + 1 + passes(depth).count());
+        LAST_CONVERTED.with_borrow_mut(|(tag, room)| {
+            if room.len() < len {
+                *room = Buffer::zeroed(len + len / 4);
+            }
+            let scales = room.start().wrapping_add(count * stride);
+            let terms = Terms { scales, corrections: scales.wrapping_add(count), pass_stride: count };
+            let converted = Converted { b: self.b, words: room.start(), stride, terms };
+            // SAFETY: the caller's promise, and the room is this thread's alone.
+            unsafe {
+                if tag.replace((self.serial, place)) != Some((self.serial, place)) {
+                    converted.fill(a);
+                }
+                converted.multiply(a, columns, target, next_rows);
+            }
+        });
+    }
+}
+
 /// Converted rows, in borrowed memory.
 #[derive(Clone, Copy)]
-pub(super) struct Converted<'a> {
+struct Converted<'a> {
     b: &'a Quick<'a>,
     words: *mut f32,
     stride: usize,
     /// A scale of NaN marks a row that is multiplied as it came.
     terms: Terms,
 }
-
-// SAFETY: tasks write distinct rows, and read them only after all are written.
-unsafe impl Sync for Converted<'_> {}
 
 /// Runs `body` on each vector of a row of `a`, with its place in the row. Zeros pad the last of each segment.
 macro_rules! for_each_vector {
@@ -86,29 +129,11 @@ macro_rules! fold_rows {
 }
 
 impl Converted<'_> {
-    /// Lends room for `count` rows to multiply by `b`.
-    #[inline]
-    pub(super) fn with_room(b: &Quick, count: usize, work: impl FnOnce(Converted)) {
-        // A spare vector takes the spill of the last store, and an odd number of cache lines spreads rows over sets.
-        let stride = ((b.panels.depth() + MAX_LANES).div_ceil(16) | 1) * 16;
-        with_scratch(count * (stride + 1 + passes(b.panels.depth()).count()), |room: &mut [f32]| {
-            let words = room.as_mut_ptr();
-            let scales = words.wrapping_add(count * stride);
-            let terms = Terms { scales, corrections: scales.wrapping_add(count), pass_stride: count };
-            work(Converted { b, words, stride, terms });
-        });
-    }
-
-    /// The same rows from `row` on.
-    pub(super) fn skip(self, row: usize) -> Self {
-        Self { words: self.words.wrapping_add(row * self.stride), terms: self.terms.offset(0, row), ..self }
-    }
-
     /// Converts the rows of `a`, whose step is 1.
     ///
     /// # Safety
     /// The rows are readable and as deep as the right operand, and nothing else uses their room.
-    pub(super) unsafe fn fill(self, a: &Rows) {
+    unsafe fn fill(self, a: &Rows) {
         // SAFETY: the caller's promise.
         dispatch!(self.b.exact.isa, |s| unsafe { self.fill_groups(s, *a) });
     }
@@ -222,7 +247,7 @@ impl Converted<'_> {
     ///
     /// # Safety
     /// As for [`multiply_block`], and the target can hold sums if they are paired.
-    pub(super) unsafe fn multiply(self, a: &Rows, mut columns: Range<usize>, target: &Target) {
+    unsafe fn multiply(self, a: &Rows, mut columns: Range<usize>, target: &Target, next_rows: Option<&NextRows>) {
         let Quick { exact, panels, float_norm } = self.b;
         if float_norm.is_some() && columns.end > exact.cut.standard_end {
             // SAFETY: the caller's promise.
@@ -234,7 +259,7 @@ impl Converted<'_> {
         let scales = unsafe { std::slice::from_raw_parts(self.terms.scales, a.count) };
         if !scales.iter().fold(false, |any, scale| any | scale.is_nan()) {
             // SAFETY: the caller's promise.
-            return unsafe { multiply_converted(&words, self.terms, panels, columns, target) };
+            return unsafe { multiply_converted(&words, self.terms, panels, columns, target, next_rows) };
         }
         // Rows that stay as they came are multiplied together, and first, as the output may hold their residual.
         let unscaled: Vec<_> = (0..a.count).filter(|&row| scales[row].is_nan()).collect();
@@ -252,7 +277,7 @@ impl Converted<'_> {
             }
             multiply_block(&Rows::indirect(a.start, &offsets, a.segments, a.len), exact, columns.clone(), &aside);
             if unscaled.len() < a.count {
-                multiply_converted(&words, self.terms, panels, columns, target);
+                multiply_converted(&words, self.terms, panels, columns, target, next_rows);
             }
             for (index, &row) in unscaled.iter().enumerate() {
                 target.offset(row, first).out.copy_from(apart.add(index * width), width);

@@ -2,24 +2,30 @@
 
 use std::ops::Range;
 
-use super::block::{MAX_PASS_DEPTH, Rows, Target, multiply_block};
-use super::converted::Converted;
+use super::block::{MAX_PASS_DEPTH, MIN_ROWS_WIDENED, Rows, Target, multiply_block, multiply_converted};
+use super::converted::Converter;
 use super::cut::{Extent, Grid};
+use super::lookahead::NextRows;
+use super::micro::Terms;
 use super::panels::{Format, PanelCut, Panels};
 use super::{Epilogue, Output, PackedMatrix, pack_into};
 use crate::threads::with_scratch;
 use crate::{Cpu, Dims, Layout, View};
 
 /// The elements of the left operand that a block keeps in the level 2 cache.
-const CACHED_LEFT: usize = 96 << 10;
+const CACHED_LEFT: usize = 192 << 10;
 /// With no more rows than this, packing the right operand costs more than it saves.
 const MAX_ROWS_IN_PLACE: usize = 12;
 /// Reading the right operand from memory takes at least as long as multiplying this many rows by it.
 const MAX_ROWS_BOUND_BY_WEIGHTS: usize = 4;
-/// Fewer rows do not repay converting them for a quicker form of the right operand.
-const MIN_ROWS_CONVERTED: usize = 8;
-/// Narrower blocks share one conversion of their rows. Wider ones each convert their own, in the cache.
-const MIN_COLUMNS_PER_CONVERSION: usize = 768;
+/// Fewer rows wait on memory too much to gain from pairing their sums.
+const MIN_ROWS_PAIRED: usize = 48;
+/// The most weights that stay in the level 2 cache beside two blocks of streamed rows.
+const MAX_RESIDENT_WEIGHTS: usize = 64 << 10;
+/// With fewer rows, the first reading of the weights is what there is to hide.
+const MIN_ROWS_STREAMED: usize = 512;
+/// The elements of the left operand and the output in a block of streamed rows.
+const STREAMED_BLOCK: usize = 32 << 10;
 
 /// `out[.., m, n] = epilogue(a[.., m, k] · b[k, n])`. The columns of `out` are adjacent; all else may be strided.
 pub fn multiply_packed<'o>(cpu: Cpu, a: &View<f32>, b: &PackedMatrix, epilogue: &Epilogue, out: impl Into<Output<'o>>) {
@@ -30,30 +36,34 @@ fn by_packed(cpu: Cpu, a: &View<f32>, b: &PackedMatrix, epilogue: &Epilogue, out
     let panels = b.panels();
     assert_eq!(panels.isa.without_dot(), cpu.isa.without_dot(), "packed for another instruction set");
     let product = Product::new(a, [b.depth(), b.columns()], epilogue, &out, true);
+    // Small weights stay in the cache, so memory is better spent on streaming short blocks of rows.
+    let streams_rows =
+        b.depth() * b.columns() <= MAX_RESIDENT_WEIGHTS && product.rows >= MIN_ROWS_STREAMED && product.a.step == 1;
+    let block_rows = (STREAMED_BLOCK / (b.depth() + b.columns()).max(1)).max(MIN_ROWS_PAIRED);
+    let product = if streams_rows { Product { max_rows: block_rows, ..product } } else { product };
     let Some((cpu, grid)) = product.cut(cpu) else { return };
     // A few rows are bound by reading the weights, so they gain only from a form that is shorter.
-    let min_rows = if b.has_int16() && b.format() == Format::F32 { 1 } else { MIN_ROWS_CONVERTED };
+    let min_rows = match (b.has_int16(), b.format()) {
+        (true, Format::F32) => 1,
+        (true, _) => 2 * MAX_ROWS_BOUND_BY_WEIGHTS,
+        (false, Format::F16) => MIN_ROWS_WIDENED,
+        (false, _) => MIN_ROWS_PAIRED,
+    };
     let quick = b.quick(&product.a, &product.target).filter(|_| product.rows >= min_rows);
-    // SAFETY: `Product` checked the shapes, and the blocks are distinct, as are the rows that tasks convert.
-    unsafe {
-        match quick {
-            None => {
-                product.for_each(cpu, grid, |block| multiply_block(&block.a, &panels, block.columns, &block.target))
+    let converter = quick.as_ref().map(Converter::new);
+    product.for_each(cpu, grid, |Block { batch, first_row, a, columns, target }| {
+        let next_rows =
+            (streams_rows && grid.column_blocks == 1).then(|| NextRows::new(&a, &target, panels.cut.count()));
+        // SAFETY: `Product` checked the shapes, the blocks are distinct, and a place names one set of rows.
+        unsafe {
+            match &converter {
+                Some(converter) => {
+                    converter.multiply_block([batch, first_row], &a, columns, &target, next_rows.as_ref())
+                }
+                None => multiply_converted(&a, Terms::NONE, &panels, columns, &target, next_rows.as_ref()),
             }
-            Some(quick) if b.columns() / grid.column_blocks >= MIN_COLUMNS_PER_CONVERSION.min(b.columns()) => {
-                product.for_each(cpu, grid, |block| quick.multiply_block(&block.a, block.columns, &block.target));
-            }
-            Some(quick) => Converted::with_room(&quick, product.batch_count() * product.rows, |converted| {
-                let rows = |block: &Block| converted.skip(block.batch * product.rows + block.first_row);
-                let converting = cpu.for_work(2 * a.len());
-                let whole_rows = Grid::new(converting.threads, Extent { panels: 1, ..grid.extent });
-                product.for_each(converting, whole_rows, |block| rows(&block).fill(&block.a));
-                product.for_each(cpu, grid, |block| {
-                    rows(&block).multiply(&block.a, block.columns, &block.target);
-                });
-            }),
         }
-    }
+    });
 }
 
 /// `out[.., m, n] = epilogue(a[.., m, k] · b[.., k, n])`, where all have the same leading axes.
@@ -68,13 +78,17 @@ fn by_strided(cpu: Cpu, a: &View<f32>, b: &View<f32>, epilogue: &Epilogue, out: 
     let (batches, [row_stride, column_stride]) = split_batches(b);
     let shared = batches.axes().all(|(size, stride)| size == 1 || stride == 0);
     let product = Product::new(a, [depth, columns], epilogue, &out, shared);
-    let in_place = column_stride == 1 && columns.is_multiple_of(cpu.isa.lanes()) && product.rows <= MAX_ROWS_IN_PLACE;
+    // The last vector of a row may reach past its end, into elements that must then be the operand's own.
+    let reach = depth.saturating_sub(1) * row_stride + columns.next_multiple_of(cpu.isa.lanes());
+    let room = if columns.is_multiple_of(cpu.isa.lanes()) { usize::MAX } else { b.len() * usize::from(b.is_dense()) };
+    let in_place = column_stride == 1 && product.rows <= MAX_ROWS_IN_PLACE;
     let (cut, product) = (PanelCut::new(cpu.isa, columns), Product { max_rows: usize::MAX, ..product });
     let Some((cpu, grid)) = product.cut(cpu) else { return };
     product.for_each(cpu, grid, |Block { batch, ref a, columns: block, ref target, .. }| {
-        let start = b.as_ptr().wrapping_add(batches.nth_position(batch));
-        if in_place {
-            // SAFETY: the rows of `b` are whole vectors, `Product` checked the shapes, and the blocks are distinct.
+        let position = batches.nth_position(batch);
+        let start = b.as_ptr().wrapping_add(position);
+        if in_place && position + reach <= room {
+            // SAFETY: whole vectors lie in `b`, `Product` checked the shapes, and the blocks are distinct.
             return unsafe {
                 multiply_block(a, &Panels::in_place(cpu.isa, start, row_stride, depth, columns), block, target);
             };
@@ -174,7 +188,7 @@ impl<'a> Product<'a> {
             target,
             batches,
             rows,
-            max_rows: CACHED_LEFT / depth.clamp(MAX_PASS_DEPTH / 2, MAX_PASS_DEPTH) * 2,
+            max_rows: CACHED_LEFT / depth.clamp(MAX_PASS_DEPTH / 2, MAX_PASS_DEPTH),
             columns,
         }
     }

@@ -99,32 +99,71 @@ impl Target {
     /// All micro-kernels of an instruction set share one copy of this.
     ///
     /// # Safety
-    /// `tile` holds the rows one after another, each of `columns` rounded up to whole vectors, and the target is
-    /// valid for them.
+    /// `tile` holds the rows one after another, each of `columns` rounded up to whole vectors, and may be overwritten.
+    /// The target is valid for the rows.
     #[inline(always)]
     pub(crate) unsafe fn finish<S: Simd>(&self, s: S, tile: *const f32, rows: Range<usize>, columns: usize) {
         s.outlined(
             #[inline(always)]
             |s| {
-                let Self { out, stride, residual, residual_stride, combine, .. } = *self;
-                let (combines, mut source) = (!self.adds_residual_first(), tile);
-                with_activation!(self.activation, |activation| for row in rows {
-                    let mut column = 0;
-                    while column < columns {
-                        // SAFETY: the caller's promise; reads and writes are cut to the columns.
-                        unsafe {
-                            let mut value = activation.apply(s.read(source));
-                            if combines {
-                                let other =
-                                    s.read_partial(residual.add(row * residual_stride + column), columns - column);
-                                value = if combine == Combine::MultiplyAfter { value * other } else { value + other };
-                            }
-                            value.write_up_to(out.add(row * stride + column), columns - column);
-                            (source, column) = (source.add(S::LANES), column + S::LANES);
-                        }
+                let width = columns.next_multiple_of(S::LANES);
+                let is_direct = self.adds_residual_first() && width == columns;
+                // SAFETY: the caller's promise.
+                unsafe {
+                    let (out, stride) = if is_direct {
+                        (self.out.add(rows.start * self.stride), self.stride)
+                    } else {
+                        (tile.cast_mut(), width)
+                    };
+                    activate(s, self.activation, tile, [rows.len(), width], out, stride);
+                    if !is_direct {
+                        self.combine(s, tile, rows, columns);
                     }
-                });
+                }
             },
         );
     }
+
+    /// Writes activated rows, with the residual if that is still to come.
+    #[inline(always)]
+    unsafe fn combine<S: Simd>(&self, s: S, mut source: *const f32, rows: Range<usize>, columns: usize) {
+        let Self { out, stride, residual, residual_stride, combine, .. } = *self;
+        let combines = !self.adds_residual_first();
+        for row in rows {
+            let mut column = 0;
+            while column < columns {
+                // SAFETY: the caller's promise; reads and writes are cut to the columns.
+                unsafe {
+                    let mut value = s.read(source);
+                    if combines {
+                        let other = s.read_partial(residual.add(row * residual_stride + column), columns - column);
+                        value = if combine == Combine::MultiplyAfter { value * other } else { value + other };
+                    }
+                    value.write_up_to(out.add(row * stride + column), columns - column);
+                    (source, column) = (source.add(S::LANES), column + S::LANES);
+                }
+            }
+        }
+    }
+}
+
+/// Activates rows of whole vectors that lie one after another, in one flat loop.
+#[inline(always)]
+unsafe fn activate<S: Simd>(
+    s: S,
+    activation: Activation,
+    source: *const f32,
+    [rows, width]: [usize; 2],
+    mut out: *mut f32,
+    stride: usize,
+) {
+    let (mut at, mut row_end) = (0, width);
+    with_activation!(activation, |activation| while at < rows * width {
+        // SAFETY: the caller's promise. Each row's end moves `out` on by the gap between rows.
+        unsafe { activation.apply(s.read(source.add(at))).write(out.wrapping_add(at)) };
+        at += S::LANES;
+        if at == row_end {
+            (out, row_end) = (out.wrapping_add(stride.wrapping_sub(width)), row_end + width);
+        }
+    });
 }

@@ -9,14 +9,14 @@ use std::ptr::null;
 
 use super::block::{Rows, Target};
 use super::epilogue::Finish;
+pub(crate) use super::lookahead::Lookahead;
 pub(crate) use super::operands::Operands;
 use super::operands::add_sums;
 use super::panels::Panel;
 use crate::simd::{F32, I32, MAX_LANES, Simd, prefetch_far};
 
-/// The most rows and columns in a tile.
-const MAX_HEIGHT: usize = 8;
-const MAX_WIDTH: usize = 5 * MAX_LANES;
+/// The elements that wait to be finished together, which spreads the cost of that call over several small tiles.
+const STAGED_LEN: usize = 64 * MAX_LANES;
 
 /// The part of the depth that one call sums: `len` words from each of `segments`, starting `skipped` words in.
 #[derive(Clone, Copy)]
@@ -24,13 +24,6 @@ pub(crate) struct Depth<'a> {
     pub(crate) segments: &'a [usize],
     pub(crate) skipped: usize,
     pub(crate) len: usize,
-}
-
-/// Memory that will be needed next. Each step of the depth fetches from `next` and moves it on by `step` bytes.
-#[derive(Clone, Copy)]
-pub(crate) struct Lookahead {
-    pub(crate) next: *const u8,
-    pub(crate) step: usize,
 }
 
 /// The sums of `R` rows of `a`, from `first_row`, times `V` vectors of a panel. Rows from `end_row` on repeat the last.
@@ -48,8 +41,15 @@ pub(crate) unsafe fn sums<S: Simd, O: Operands, const R: usize, const V: usize>(
     ahead: &mut Lookahead,
 ) -> [[I32<S>; V]; R] {
     let mut rows = [a.start; R];
-    for r in 0..R {
-        rows[r] = a.row((first_row + r).min(end_row - 1));
+    let last = end_row - 1 - first_row;
+    match a.offsets {
+        None => rows = row_starts(a.start.wrapping_add(first_row * a.stride), a.stride, last),
+        Some(offsets) => {
+            let offsets = &offsets[first_row..=first_row + last];
+            for r in 0..R {
+                rows[r] = a.start.wrapping_add(offsets[r.min(last)]);
+            }
+        }
     }
     let mut sums = [[s.splat_i32(0); V]; R];
     let (mut b_row, step) = (panel.start, a.step);
@@ -91,12 +91,34 @@ pub(crate) unsafe fn sums<S: Simd, O: Operands, const R: usize, const V: usize>(
                     sums[r][v] = O::add_product(sums[r][v], a, b[v]);
                 }
             }
-            word += step;
+            word = opaque(word + step);
             b_row = b_row.wrapping_add(panel.row_bytes);
             ahead.next = ahead.next.wrapping_add(ahead.step);
         }
     }
     sums
+}
+
+/// The starts of `R` rows, of which those after row `last` repeat it.
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "plain loops over constants are what unrolls reliably")]
+fn row_starts<const R: usize>(first: *const f32, stride: usize, last: usize) -> [*const f32; R] {
+    let mut starts = [first; R];
+    for r in 1..R {
+        starts[r] = starts[r - 1].wrapping_add(if r <= last { stride } else { 0 });
+    }
+    starts
+}
+
+/// Hides an index from the compiler, which would otherwise step a pointer for each row and run out of registers.
+#[inline(always)]
+fn opaque(mut index: usize) -> usize {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    // SAFETY: there is no instruction.
+    unsafe {
+        std::arch::asm!("/* {} */", inout(reg) index, options(pure, nomem, nostack, preserves_flags));
+    }
+    index
 }
 
 /// The cache lines that one step of a tile fetches ahead. Narrow tiles have no loads to spare.
@@ -155,30 +177,71 @@ pub(super) unsafe fn kernel<S: Simd, O: Operands, const R: usize, const V: usize
     S::new().outlined(
         #[inline(always)]
         |s| {
-            let mut ahead = run.ahead;
-            let mut row = run.rows.start;
-            while row < run.rows.end {
-                // SAFETY: the caller's promise.
+            let (mut ahead, width) = (run.ahead, V * S::LANES);
+            let mut staged = Staged(MaybeUninit::uninit());
+            let staged = staged.0.as_mut_ptr().cast::<f32>();
+            let Range { start: mut row, end } = run.rows;
+            let mut first_staged = row;
+            while row < end {
+                // SAFETY: the caller's promise, and staged rows are finished before another tile could overflow them.
                 unsafe {
-                    let sums = sums::<S, O, R, V>(s, run.a, row..run.rows.end, run.depth, run.panel, &mut ahead);
-                    store::<S, O, R, V>(s, run, row, sums);
+                    let sums = sums::<S, O, R, V>(s, run.a, row..end, run.depth, run.panel, &mut ahead);
+                    let tile = complete::<S, O, R, V>(s, run, row, sums);
+                    let (out, stride, tail) = match run.finish {
+                        Finish::Apart => (staged.add((row - first_staged) * width), width, S::LANES),
+                        _ => (
+                            run.target.out.add(row * run.target.stride),
+                            run.target.stride,
+                            run.columns + S::LANES - width,
+                        ),
+                    };
+                    store(tile, row_starts(out, stride, end - 1 - row), tail);
+                    row = end.min(row + R);
+                    if matches!(run.finish, Finish::Apart)
+                        && (row == end || (row - first_staged + R) * width > STAGED_LEN)
+                    {
+                        run.target.finish(s, staged, first_staged..row, run.columns);
+                        first_staged = row;
+                    }
                 }
-                row += R;
             }
             run.ahead = ahead;
         },
     );
 }
 
-/// Applies the epilogue to the tile that starts at `row`, and writes it.
+/// Writes a tile whose last vectors hold `tail` elements. Rows that repeat write the same values to the same place.
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "plain loops over constants are what unrolls reliably")]
-unsafe fn store<S: Simd, O: Operands, const R: usize, const V: usize>(
+unsafe fn store<S: Simd, const R: usize, const V: usize>(tile: [[F32<S>; V]; R], rows: [*const f32; R], tail: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        for r in 0..R {
+            for v in 0..V - 1 {
+                tile[r][v].write(rows[r].cast_mut().add(v * S::LANES));
+            }
+        }
+        if tail == S::LANES {
+            for r in 0..R {
+                tile[r][V - 1].write(rows[r].cast_mut().add((V - 1) * S::LANES));
+            }
+        } else {
+            for r in 0..R {
+                tile[r][V - 1].write_partial(rows[r].cast_mut().add((V - 1) * S::LANES), tail);
+            }
+        }
+    }
+}
+
+/// The tile that starts at `row`, with all of its epilogue that is done in registers.
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "plain loops over constants are what unrolls reliably")]
+unsafe fn complete<S: Simd, O: Operands, const R: usize, const V: usize>(
     s: S,
     run: &Run,
     row: usize,
     sums: [[I32<S>; V]; R],
-) {
+) -> [[F32<S>; V]; R] {
     let (target, last) = (&run.target, run.rows.end - 1 - row);
     let tail = run.columns - (V - 1) * S::LANES;
     let mut tile = [[s.zero(); V]; R];
@@ -191,7 +254,7 @@ unsafe fn store<S: Simd, O: Operands, const R: usize, const V: usize>(
             }
         };
     }
-    // SAFETY: the caller's promise; reads and writes are cut to the run's rows and columns.
+    // SAFETY: the caller's promise; reads are cut to the run's rows and columns.
     unsafe {
         let (row_terms, column_terms) = (run.row_terms.offset(0, row), run.column_terms);
         update!(|r, v| {
@@ -216,32 +279,18 @@ unsafe fn store<S: Simd, O: Operands, const R: usize, const V: usize>(
         }
         let (addend, stride) = run.addend;
         if !addend.is_null() {
-            update!(|r, v| tile[r][v] + read_vector::<S, V>(s, addend.add((row + r.min(last)) * stride), v, tail));
+            let addends = row_starts::<R>(addend.add(row * stride), stride, last);
+            update!(|r, v| tile[r][v] + read_vector::<S, V>(s, addends[r], v, tail));
         }
         if let Finish::Clamp(low, high) = run.finish {
             update!(|r, v| tile[r][v].clamp(low, high));
         }
-        let mut staged = Staged(MaybeUninit::uninit());
-        let (out, stride, written) = match run.finish {
-            Finish::Apart => (staged.0.as_mut_ptr().cast(), V * S::LANES, S::LANES),
-            _ => (target.out.add(row * target.stride), target.stride, tail),
-        };
-        // Rows that repeat the last one write the same values to the same place, which needs no branch.
-        for r in 0..R {
-            let out = out.add(r.min(last) * stride);
-            for v in 0..V - 1 {
-                tile[r][v].write(out.add(v * S::LANES));
-            }
-            tile[r][V - 1].write_up_to(out.add((V - 1) * S::LANES), written);
-        }
-        if let Finish::Apart = run.finish {
-            target.finish(s, out, row..row + R.min(last + 1), run.columns);
-        }
     }
+    tile
 }
 
 #[repr(align(64))]
-struct Staged(MaybeUninit<[f32; MAX_HEIGHT * MAX_WIDTH]>);
+struct Staged(MaybeUninit<[f32; STAGED_LEN]>);
 
 /// Vector `index` of a row of `V` vectors, of which the last holds `tail` elements.
 #[inline(always)]

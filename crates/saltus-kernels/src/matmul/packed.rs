@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::block::{Rows, Target, multiply_block};
-use super::converted::Quick;
+use super::converted::{Converter, Quick};
 use super::int16::Int16Matrix;
 use super::pack::Piece;
 use super::pairing::Pairing;
@@ -154,7 +154,7 @@ impl PackedMatrix {
         // SAFETY: the caller's promise.
         unsafe {
             match self.quick(a, target) {
-                Some(quick) => quick.multiply_block(a, columns, target),
+                Some(quick) => Converter::new(&quick).multiply_block([0, 0], a, columns, target, None),
                 None => multiply_block(a, &self.panels(), columns, target),
             }
         }

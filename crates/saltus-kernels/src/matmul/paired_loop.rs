@@ -28,12 +28,7 @@ pub(super) unsafe fn sum_triples<O: Operands, const R: usize>(
         asm!(
             // Loads row `k` of the triple from the panel into four registers.
             ".macro load k, b0, b1, b2, b3",
-            ".if {f16}",
-            "    vcvtph2ps zmm\\b0, [{b} + 128 * \\k]",
-            "    vcvtph2ps zmm\\b1, [{b} + 128 * \\k + 32]",
-            "    vcvtph2ps zmm\\b2, [{b} + 128 * \\k + 64]",
-            "    vcvtph2ps zmm\\b3, [{b} + 128 * \\k + 96]",
-            ".elseif {bf16}",
+            ".if {bf16}",
             "    vpslld zmm\\b0, [{b} + 128 * \\k], 16",
             "    vmovdqu16 zmm\\b1 {{k1}}{{z}}, [{b} + 128 * \\k]",
             "    vpslld zmm\\b2, [{b} + 128 * \\k + 64], 16",
@@ -87,7 +82,6 @@ pub(super) unsafe fn sum_triples<O: Operands, const R: usize>(
             "    jnz 2b",
 
             ".irp name, load, add_words, add_product, pair, paired_row, plain_row, each_row; .purgem \\name; .endr",
-            f16 = const matches!(O::FORMAT, Format::F16) as u8,
             bf16 = const matches!(O::FORMAT, Format::Bf16) as u8,
             integer = const O::INTEGER as u8,
             triple_bytes = const 3 * 64 * O::FORMAT.bytes(),

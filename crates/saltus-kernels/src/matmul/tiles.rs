@@ -85,7 +85,7 @@ pub(super) fn paired_tiles(format: Format) -> &'static [Tile] {
     #[cfg(target_arch = "x86_64")]
     match format {
         Format::F32 => paired!(operands::Floats),
-        Format::F16 => paired!(operands::F16Weights),
+        Format::F16 => unreachable!("half-precision panels are widened before they are paired"),
         Format::Bf16 => paired!(operands::Bf16Weights),
         Format::Int16 => paired!(operands::Int16Pairs),
     }

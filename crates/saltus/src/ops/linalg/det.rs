@@ -1,5 +1,7 @@
 //! Det.
 
+use num_traits::AsPrimitive;
+
 use crate::ops::prelude::*;
 
 /// The determinant of each square matrix in the last two axes.
@@ -26,24 +28,34 @@ impl Op for Det {
 
 impl Kernel for Det {
     fn run(&self, call: &mut Call) -> Result<()> {
-        let input = call.input(0)?;
-        let (size, mut elements) = (input.shape()[input.rank() - 1], input.to_f64s()?);
-        dispatch!(input.dtype(), [f32, f64], T => {
-            for (index, result) in call.output_slice::<T>(0)?.iter_mut().enumerate() {
-                *result = determinant(&mut elements[index * size * size..][..size * size], size, call)? as T;
-            }
-        });
+        let (cpu, input) = (call.cpu(), call.input(0)?);
+        let size = input.shape()[input.rank() - 1];
+        dispatch!(input.dtype(), [f32, f64], T => determinants::<T>(cpu, input.as_slice()?, size, call.output_slice(0)?));
         Ok(())
     }
 }
 
+fn determinants<T: Number + AsPrimitive<f64>>(cpu: Cpu, matrices: &[T], size: usize, results: &mut [T])
+where
+    f64: AsPrimitive<T>,
+{
+    let (len, per_task) = (size * size, results.len().div_ceil(4 * cpu.threads));
+    cpu.for_work(matrices.len().saturating_mul(size)).for_each_chunk(results, per_task, |task, results| {
+        let mut matrix = vec![0.0; len];
+        for (index, result) in (task * per_task..).zip(results) {
+            matrix.iter_mut().zip(&matrices[index * len..]).for_each(|(wide, element)| *wide = element.as_());
+            *result = saltus_kernels::simd::dispatch!(cpu.isa, |_| determinant(&mut matrix, size)).as_();
+        }
+    });
+}
+
 /// Gaussian elimination with partial pivoting.
-fn determinant(matrix: &mut [f64], size: usize, call: &Call) -> Result<f64> {
+#[inline(always)]
+fn determinant(matrix: &mut [f64], size: usize) -> f64 {
     let mut product = 1.0;
     for column in 0..size {
-        call.context.check_interrupt()?;
-        let magnitude = |row: &usize| matrix[row * size + column].abs();
-        let best = (column..size).max_by(|a, b| magnitude(a).total_cmp(&magnitude(b))).unwrap_or(column);
+        let magnitude = |row: &usize| matrix[row * size + column].abs().to_bits();
+        let best = (column..size).max_by_key(magnitude).unwrap_or(column);
         let (pivot_row, below) = matrix[column * size..].split_at_mut(size);
         if best != column {
             pivot_row.swap_with_slice(&mut below[(best - column - 1) * size..][..size]);
@@ -54,12 +66,10 @@ fn determinant(matrix: &mut [f64], size: usize, call: &Call) -> Result<f64> {
         if pivot != 0.0 {
             for row in below.chunks_exact_mut(size) {
                 let factor = row[column] / pivot;
-                row.iter_mut()
-                    .zip(&*pivot_row)
-                    .skip(column + 1)
-                    .for_each(|(element, above)| *element -= factor * above);
+                // Whole rows vectorise better than their ends, and the columns that are done are not read again.
+                row.iter_mut().zip(&*pivot_row).for_each(|(element, above)| *element -= factor * above);
             }
         }
     }
-    Ok(product)
+    product
 }

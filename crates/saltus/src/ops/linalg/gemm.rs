@@ -5,27 +5,31 @@ use crate::ops::math::{Binary, Cast};
 use crate::ops::prelude::*;
 use crate::ops::shape::Transpose;
 
+/// The version from which the left operand of Gemm need not be a matrix.
+const ANY_RANK_SINCE: i64 = 29;
+
 pub(super) fn build(node: &mut NodeBuilder) -> Result<Vec<ValueId>> {
     let (alpha, beta) = (node.attribute_or("alpha", 1f32)?, node.attribute_or("beta", 1f32)?);
     node.ignore("broadcast");
-    let mut operand = |slot: usize, attribute: &str| {
-        let matrix = node.input(slot)?;
-        let fact = node.fact(matrix);
-        ensure!(fact.rank().is_none_or(|rank| rank == 2), Shape, "input {slot} must be a matrix, but is {fact}");
-        match node.attribute_or(attribute, false)? {
-            // This also gives a rank to a value that has none yet.
-            false if node.fact(matrix).rank().is_none() => node.add(Transpose::new(&[0, 1]), [matrix]),
-            false => Ok(matrix),
-            true => node.add(Transpose::last_two(2), [matrix]),
-        }
-    };
-    let operands = [operand(0, "transA")?, operand(1, "transB")?];
+    let (mut a, mut b) = (node.input(0)?, node.input(1)?);
+    for (operand, may_have_any_rank) in [(a, node.opset >= ANY_RANK_SINCE), (b, false)] {
+        let fact = node.fact(operand);
+        ensure!(may_have_any_rank || fact.rank().is_none_or(|rank| rank == 2), Shape, "{fact} is not a matrix");
+    }
+    if node.attribute_or("transA", false)? {
+        a = node.add(Transpose::last_two(node.fact(a).rank().unwrap_or(2)), [a])?;
+    }
+    if node.attribute_or("transB", false)? {
+        b = node.add(Transpose::last_two(2), [b])?;
+    }
+    let operands = [a, b];
     let product = node.add(MatMul::default(), operands)?;
     let addend = node.optional(2).filter(|_| beta != 0.0);
     if let Some(addend) = addend {
         let (product, addend) = (node.fact(product), node.fact(addend));
         let stays = |(sum, own): (&Dim, &Dim)| *own == 1 || unify(sum, own).is_some();
-        let fits = |(sum, own): (&[Dim], &[Dim])| own.len() <= 2 && sum.iter().rev().zip(own.iter().rev()).all(stays);
+        let fits =
+            |(sum, own): (&[Dim], &[Dim])| own.len() <= sum.len() && sum.iter().rev().zip(own.iter().rev()).all(stays);
         ensure!(product.shape().zip(addend.shape()).is_none_or(fits), Shape, "cannot add {addend} to {product}");
     }
 

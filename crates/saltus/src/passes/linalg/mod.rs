@@ -16,7 +16,7 @@ pub(super) const RULES: &[Rule] = &[
     Rule::new("fuse a bias into a product", Stage::Fuse, epilogue::fuse_bias),
     Rule::new("fuse an activation into a product", Stage::Fuse, epilogue::fuse_activation),
     Rule::new("fuse a residual into a product", Stage::Fuse, epilogue::fuse_residual),
-    Rule::new("merge sibling products", Stage::Merge, siblings::merge).cpu_only(),
-    Rule::new("share a tied embedding", Stage::Merge, embedding::tie).cpu_only(),
+    Rule::new("merge sibling products", Stage::Merge, siblings::merge),
+    Rule::new("share a tied embedding", Stage::Merge, embedding::tie),
     Rule::new("keep an embedding in 16 bits", Stage::Merge, embedding::narrow).cpu_only(),
 ];

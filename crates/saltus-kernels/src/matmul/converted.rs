@@ -9,11 +9,15 @@ use super::int16::{self, Census, MIN_MAGNITUDE};
 use super::lookahead::NextRows;
 use super::micro::Terms;
 use super::operands::{Floats, Int16Pairs, Operands, add_sums};
-use super::pairing::negate;
+use super::pairing::{Scaling, negate};
 use super::panels::Panels;
 use crate::Buffer;
 use crate::simd::{F32, MAX_LANES, Simd, dispatch};
 use crate::threads::with_scratch;
+
+/// Paired rows keep at least this share of their energy when weighed by influence. An outlier that meets tiny
+/// weights would set the error and add little to the result.
+const MIN_TELLING_SHARE: f32 = 1.0 / 64.0;
 
 /// A right operand in a form that is quicker to multiply by, once the left one is converted to match.
 #[derive(Clone, Copy)]
@@ -21,8 +25,8 @@ pub(super) struct Quick<'a> {
     /// For rows that cannot be converted.
     pub(super) exact: Panels<'a>,
     pub(super) panels: Panels<'a>,
-    /// The norm that rows of floats are scaled to, or `None` if they are rounded to `i16`.
-    pub(super) float_norm: Option<f32>,
+    /// How rows are scaled as floats, or `None` if they are rounded to `i16`.
+    pub(super) scaling: Option<&'a Scaling>,
 }
 
 impl Quick<'_> {
@@ -71,8 +75,7 @@ impl<'a> Converter<'a> {
             if room.len() < len {
                 *room = Buffer::zeroed(len + len / 4);
             }
-            let scales = room.start().wrapping_add(count * stride);
-            let terms = Terms { scales, corrections: scales.wrapping_add(count), pass_stride: count };
+            let terms = terms_at(room.start().wrapping_add(count * stride), count);
             let converted = Converted { b: self.b, words: room.start(), stride, terms };
             // SAFETY: the caller's promise, and the room is this thread's alone.
             unsafe {
@@ -145,8 +148,8 @@ impl Converted<'_> {
             let rows = first..a.count.min(first + S::LANES);
             // SAFETY: the caller's promise.
             unsafe {
-                if let Some(norm) = self.b.float_norm {
-                    self.scale(s, &a, rows.clone(), norm);
+                if let Some(scaling) = self.b.scaling {
+                    self.scale(s, &a, rows.clone(), scaling);
                     self.correct::<S, Floats>(s, rows);
                 } else {
                     self.round(s, &a, rows.clone());
@@ -160,12 +163,13 @@ impl Converted<'_> {
 
     /// Copies rows, each times the power of two that brings its norm nearest to `norm`.
     #[inline(always)]
-    unsafe fn scale<S: Simd>(self, s: S, a: &Rows, rows: Range<usize>, norm: f32) {
+    unsafe fn scale<S: Simd>(self, s: S, a: &Rows, rows: Range<usize>, Scaling { norm, influence }: &Scaling) {
         // SAFETY: the caller's promise. A store may spill into the next segment, which is written later, or the spare.
         unsafe {
-            let Sizes { largest, squares, .. } = Sizes::new(s, a, rows.clone());
+            let Sizes { largest, squares, other: telling } = Sizes::new::<true>(s, a, rows.clone(), influence);
             let nearest = (s.splat(norm * std::f32::consts::SQRT_2) / squares.sqrt()).to_bits() & 0x7f80_0000;
-            let scalable = squares.lt(f32::INFINITY) & largest.ge(MIN_MAGNITUDE);
+            let scalable =
+                squares.lt(f32::INFINITY) & largest.ge(MIN_MAGNITUDE) & telling.ge(squares * MIN_TELLING_SHARE);
             let factors = scalable.select(nearest.bits_as_f32(), 0.0);
             let otherwise = (squares.eq(0.0) & largest.eq(0.0)).select(0.0, f32::NAN);
             self.set_scales(scalable.select(s.splat(1.0) / factors, otherwise), &rows);
@@ -182,7 +186,7 @@ impl Converted<'_> {
         let depth = a.segments.len() * a.len;
         // SAFETY: as in `scale`.
         unsafe {
-            let Sizes { largest, magnitudes, squares } = Sizes::new(s, a, rows.clone());
+            let Sizes { largest, squares, other: magnitudes } = Sizes::new::<false>(s, a, rows.clone(), &[]);
             let (factors, scales) = int16::factor_and_scale(largest, squares, depth);
             self.set_scales(scales, &rows);
             // Only rows with their energy in under a tenth of their elements need a closer look.
@@ -248,8 +252,8 @@ impl Converted<'_> {
     /// # Safety
     /// As for [`multiply_block`], and the target can hold sums if they are paired.
     unsafe fn multiply(self, a: &Rows, mut columns: Range<usize>, target: &Target, next_rows: Option<&NextRows>) {
-        let Quick { exact, panels, float_norm } = self.b;
-        if float_norm.is_some() && columns.end > exact.cut.standard_end {
+        let Quick { exact, panels, scaling } = self.b;
+        if scaling.is_some() && columns.end > exact.cut.standard_end {
             // SAFETY: the caller's promise.
             unsafe { multiply_block(a, exact, exact.cut.standard_end..columns.end, target) };
             columns.end = exact.cut.standard_end;
@@ -261,58 +265,94 @@ impl Converted<'_> {
             // SAFETY: the caller's promise.
             return unsafe { multiply_converted(&words, self.terms, panels, columns, target, next_rows) };
         }
-        // Rows that stay as they came are multiplied together, and first, as the output may hold their residual.
-        let unscaled: Vec<_> = (0..a.count).filter(|&row| scales[row].is_nan()).collect();
-        let offsets: Vec<_> = unscaled.iter().map(|&row| a.offset(row)).collect();
-        let (first, width) = (columns.start, columns.len());
-        // SAFETY: the caller's promise, and the scratch holds `columns` of each such row.
-        with_scratch(unscaled.len() * width, |apart: &mut [f32]| unsafe {
-            let apart = apart.as_mut_ptr();
-            let mut aside = Target { out: apart.wrapping_sub(first), stride: width, ..*target };
-            if !target.residual.is_null() {
-                for (index, &row) in unscaled.iter().enumerate() {
-                    apart.add(index * width).copy_from(target.offset(row, first).residual, width);
-                }
-                (aside.residual, aside.residual_stride) = (aside.out, width);
-            }
-            multiply_block(&Rows::indirect(a.start, &offsets, a.segments, a.len), exact, columns.clone(), &aside);
-            if unscaled.len() < a.count {
-                multiply_converted(&words, self.terms, panels, columns, target, next_rows);
-            }
-            for (index, &row) in unscaled.iter().enumerate() {
-                target.offset(row, first).out.copy_from(apart.add(index * width), width);
-            }
-        });
+        let (unscaled, scaled): (Vec<_>, Vec<_>) = (0..a.count).partition(|&row| scales[row].is_nan());
+        let offsets = |of: &Rows, rows: &[usize]| rows.iter().map(|&row| of.offset(row)).collect::<Vec<_>>();
+        // SAFETY: the caller's promise. The terms of each pass follow the scales, as far apart as there are rows.
+        unsafe {
+            multiply_apart(&unscaled, &columns, target, |aside| {
+                let offsets = offsets(a, &unscaled);
+                multiply_block(&Rows::indirect(a.start, &offsets, a.segments, a.len), exact, columns.clone(), aside);
+            });
+            multiply_apart(&scaled, &columns, target, |aside| {
+                let all = std::slice::from_raw_parts(self.terms.scales, a.count * (1 + passes(words.len).count()));
+                let kept: Vec<f32> =
+                    all.chunks(a.count).flat_map(|terms| scaled.iter().map(|&row| terms[row])).collect();
+                let offsets = offsets(&words, &scaled);
+                let rows = Rows::indirect(self.words, &offsets, &[0], words.len);
+                multiply_converted(&rows, terms_at(kept.as_ptr(), scaled.len()), panels, columns.clone(), aside, None);
+            });
+        }
     }
+}
+
+/// The terms of `count` rows: their scales, and then their corrections for each pass.
+fn terms_at(scales: *const f32, count: usize) -> Terms {
+    Terms { scales, corrections: scales.wrapping_add(count), pass_stride: count }
+}
+
+/// Has `multiply` write some scattered `rows` of the target as if they were neighbours.
+///
+/// # Safety
+/// The target is valid for these rows and columns, and `multiply` keeps to as many.
+unsafe fn multiply_apart(rows: &[usize], columns: &Range<usize>, target: &Target, multiply: impl FnOnce(&Target)) {
+    let (first, width) = (columns.start, columns.len());
+    // SAFETY: the caller's promise, and the scratch holds the columns of each row.
+    with_scratch(rows.len() * width, |apart: &mut [f32]| unsafe {
+        let apart = apart.as_mut_ptr();
+        let mut aside = Target { out: apart.wrapping_sub(first), stride: width, ..*target };
+        // The residual shares the output's place just when the target's does, so that the passes are the same.
+        let residuals_len =
+            if target.residual.is_null() || target.residual == target.out { 0 } else { rows.len() * width };
+        with_scratch(residuals_len, |residuals: &mut [f32]| {
+            if !target.residual.is_null() {
+                let residuals = if residuals.is_empty() { apart } else { residuals.as_mut_ptr() };
+                for (index, &row) in rows.iter().enumerate() {
+                    residuals.add(index * width).copy_from(target.offset(row, first).residual, width);
+                }
+                (aside.residual, aside.residual_stride) = (residuals.wrapping_sub(first), width);
+            }
+            multiply(&aside);
+        });
+        for (index, &row) in rows.iter().enumerate() {
+            target.offset(row, first).out.copy_from(apart.add(index * width), width);
+        }
+    });
 }
 
 /// Three norms of some rows, a row to a lane.
 struct Sizes<S: Simd> {
     largest: F32<S>,
-    magnitudes: F32<S>,
     squares: F32<S>,
+    /// The sum of squares after weighing each element if `WEIGHED`, or else the sum of magnitudes.
+    other: F32<S>,
 }
 
 impl<S: Simd> Sizes<S> {
     #[inline(always)]
-    unsafe fn new(s: S, a: &Rows, rows: Range<usize>) -> Self {
-        let [mut largest, mut magnitudes, mut squares] = [[s.splat_i32(0); MAX_LANES]; 3];
+    unsafe fn new<const WEIGHED: bool>(s: S, a: &Rows, rows: Range<usize>, weights: &[f32]) -> Self {
+        let [mut largest, mut others, mut squares] = [[s.splat_i32(0); MAX_LANES]; 3];
         for (lane, row) in rows.enumerate() {
-            let [mut most, mut magnitude, mut square, mut other_square] = [s.zero(); 4];
+            let [mut most, mut other, mut square, mut next_square] = [s.zero(); 4];
             // SAFETY: the caller's promise.
             unsafe {
-                for_each_vector!(s, a, row, |_, value| {
-                    (most, magnitude) = (most.max(value.abs()), magnitude + value.abs());
-                    (square, other_square) = (other_square, value.mul_add(value, square));
+                for_each_vector!(s, a, row, |at, value| {
+                    most = most.max(value.abs());
+                    other += if WEIGHED {
+                        let weighed = value * s.read(weights.as_ptr().add(at));
+                        weighed * weighed
+                    } else {
+                        value.abs()
+                    };
+                    (square, next_square) = (next_square, value.mul_add(value, square));
                 });
             }
-            (largest[lane], magnitudes[lane]) = (most.to_bits(), magnitude.to_bits());
-            squares[lane] = (square + other_square).to_bits();
+            (largest[lane], others[lane]) = (most.to_bits(), other.to_bits());
+            squares[lane] = (square + next_square).to_bits();
         }
         Self {
             // Floats without a sign are ordered as their bits are.
             largest: fold_rows!(largest, |a, b| a.max(b)).bits_as_f32(),
-            magnitudes: fold_rows!(magnitudes, |a, b| add_sums::<S, Floats>(a, b)).bits_as_f32(),
+            other: fold_rows!(others, |a, b| add_sums::<S, Floats>(a, b)).bits_as_f32(),
             squares: fold_rows!(squares, |a, b| add_sums::<S, Floats>(a, b)).bits_as_f32(),
         }
     }

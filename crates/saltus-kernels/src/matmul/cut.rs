@@ -8,8 +8,8 @@ use crate::Cpu;
 const TASKS_PER_THREAD: usize = 4;
 /// A multiple of the usual tile heights.
 const ROW_UNIT: usize = 24;
-/// The fewest rows that repay reading a panel, unless threads would idle.
-const MIN_ROWS: usize = 2 * ROW_UNIT;
+/// The fewest rows whose products hide the reading of a panel.
+const MIN_OWN_ROWS: usize = 2 * ROW_UNIT;
 
 /// The sizes of a product, whatever its operand type.
 #[derive(Clone, Copy, Debug)]
@@ -31,21 +31,23 @@ pub(crate) struct Grid {
 }
 
 impl Grid {
-    /// Cuts the longer side of a block each time, so that operands are read again as little as possible.
+    /// Gives each thread rows of its own if there are enough, since it then finds its input in its own cache and
+    /// leaves its output there. After that the longer side of a block is cut, so that little is read twice.
     pub(crate) fn new(threads: usize, extent: Extent) -> Self {
         let Extent { batches, rows, max_rows, panels, panel_width } = extent;
-        let (mut row_blocks, mut column_blocks) = (rows.div_ceil(max_rows), 1);
+        let row_step = if batches == 1 && rows >= threads * MIN_OWN_ROWS { threads } else { 1 };
+        let (mut row_blocks, mut column_blocks) = (rows.div_ceil(max_rows).next_multiple_of(row_step), 1);
         loop {
             let tasks = batches * row_blocks * column_blocks;
             let even = tasks.is_multiple_of(threads) || tasks >= 4 * TASKS_PER_THREAD * threads;
             if threads == 1 || tasks == 0 || even && tasks >= TASKS_PER_THREAD * threads {
                 break;
             }
-            let min_rows = if tasks < 2 * threads || !even { ROW_UNIT / 4 } else { MIN_ROWS };
-            let can_cut_rows = rows >= (row_blocks + 1) * min_rows;
+            let min_rows = if tasks < threads || !even { ROW_UNIT / 4 } else { MIN_OWN_ROWS };
+            let can_cut_rows = rows >= (row_blocks + row_step) * min_rows;
             let rows_are_longer = rows * column_blocks >= panels * panel_width * row_blocks;
             if can_cut_rows && (rows_are_longer || column_blocks == panels) {
-                row_blocks += 1;
+                row_blocks += row_step;
             } else if column_blocks < panels {
                 column_blocks += 1;
             } else {

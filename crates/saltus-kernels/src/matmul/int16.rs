@@ -33,8 +33,7 @@ impl Int16Matrix {
         if !gains(cpu.isa, depth, cut) {
             return None;
         }
-        // SAFETY: the tasks below write every word.
-        let words = unsafe { Buffer::<u8>::try_unfilled(depth.div_ceil(2) * cut.padded * 4) }?;
+        let words = Buffer::<u8>::lasting(depth.div_ceil(2) * cut.padded * 4);
         let (scales, starved) = (Buffer::<f32>::zeroed(cut.padded), Buffer::<f32>::zeroed(cut.padded));
         let outputs = (SharedPtr(words.start().cast::<i32>()), SharedPtr(scales.start()), SharedPtr(starved.start()));
         cpu.for_work(depth * cut.padded).for_each(cut.count(), |panel| {

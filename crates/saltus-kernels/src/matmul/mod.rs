@@ -16,6 +16,7 @@ pub(crate) mod cut;
 mod driver;
 mod epilogue;
 mod int16;
+
 mod lookahead;
 pub(crate) mod micro;
 mod operands;

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use super::block::{Rows, Target, multiply_block};
 use super::converted::{Converter, Quick};
 use super::int16::Int16Matrix;
+
 use super::pack::Piece;
 use super::pairing::Pairing;
 use super::panels::{Format, PanelCut, Panels};
@@ -80,8 +81,7 @@ impl PackedMatrix {
 
     fn pack_as(cpu: Cpu, parts: &[&dyn Stored], format: Format, depth: usize, columns: usize) -> Option<Self> {
         let cut = PanelCut::new(cpu.isa, columns);
-        // SAFETY: the tasks below write every byte, or the buffer is dropped unread.
-        let data = unsafe { Buffer::try_unfilled(Panels::packed_bytes(cut, format, depth)) }.expect("out of memory");
+        let data = Buffer::lasting(Panels::packed_bytes(cut, format, depth));
         let packed = Self { isa: cpu.isa, depth, columns, format, data, rounded: None, pairing: None };
         let (target, lossy) = (SharedPtr(packed.data.start()), AtomicBool::new(false));
         let task_rows = match parts[0].is_column_major() {
@@ -168,12 +168,12 @@ impl PackedMatrix {
     /// The quicker form of the matrix, if it has one that suits such rows and such a target.
     pub(super) fn quick(&self, a: &Rows, target: &Target) -> Option<Quick<'_>> {
         let (exact, pairing) = (self.panels(), self.pairing.as_ref().filter(|_| target.can_hold_sums()));
-        let (panels, float_norm) = match &self.rounded {
+        let (panels, scaling) = match &self.rounded {
             _ if a.step != 1 => return None,
             Some(rounded) => (rounded.panels(self.isa, self.depth), None),
-            None => (exact, Some(pairing?.norm)),
+            None => (exact, pairing?.scaling.as_ref()),
         };
-        Some(Quick { exact, panels: pairing.map_or(panels, |pairing| panels.paired(&pairing.corrections)), float_norm })
+        Some(Quick { exact, panels: pairing.map_or(panels, |pairing| panels.paired(&pairing.corrections)), scaling })
     }
 
     pub(crate) fn panels(&self) -> Panels<'_> {

@@ -5,13 +5,13 @@
 //! pipes busy and runs a third faster.
 //!
 //! In integers this is exact. In floats the error follows the norms of the row and the column, where it would follow
-//! their products. So rows are scaled to the size of the columns, and only weights for which the two are alike, as a
-//! trained layer's are, get paired.
+//! their products. So rows are scaled to the size of the columns, and only operands for which the two are alike get
+//! paired: dense weights with columns of like size, and rows whose norm does not rest on elements that count for little.
 
 use super::block::passes;
 use super::operands::{Floats, Int16Pairs, Operands};
 use super::panels::Panels;
-use crate::simd::{I32, Simd, dispatch};
+use crate::simd::{I32, MAX_LANES, Simd, dispatch};
 use crate::threads::SharedPtr;
 use crate::{Buffer, Cpu};
 
@@ -20,8 +20,6 @@ const MIN_DEPTH: usize = 96;
 const MIN_COLUMNS: usize = 128;
 /// The most that a column's norm may differ from the norm that rows are scaled to.
 const MAX_COLUMN_RATIO: f32 = 16.0;
-/// The most that a row of weights may fall short of the typical one.
-const MAX_ROW_RATIO: f32 = 64.0;
 /// The least ratio of mean magnitude to root mean square in a column. It is 0.8 for normal weights, and small for
 /// filter banks and selections, whose results can be far smaller than the row that they come from.
 const MIN_DENSITY: f32 = 0.25;
@@ -30,14 +28,22 @@ const MIN_DENSITY: f32 = 0.25;
 pub(super) struct Pairing {
     /// Minus the sum of `b₀b₁`, for each pass and each column of the standard panels.
     pub(super) corrections: Buffer<f32>,
-    /// The norm to scale rows of floats to.
+    /// Absent for integers.
+    pub(super) scaling: Option<Scaling>,
+}
+
+/// How rows of floats are readied for pairing.
+pub(super) struct Scaling {
+    /// The norm to scale them to.
     pub(super) norm: f32,
+    /// How much each element of a row counts in the result: the size of its weights against the mean, then a spare vector.
+    pub(super) influence: Buffer<f32>,
 }
 
 impl Pairing {
     /// Unless the matrix is too small to gain.
     pub(super) fn of_integers(cpu: Cpu, b: &Panels) -> Option<Self> {
-        Some(Self { corrections: survey::<Int16Pairs>(cpu, b)?.0, norm: 0.0 })
+        Some(Self { corrections: survey::<Int16Pairs>(cpu, b)?.0, scaling: None })
     }
 
     /// Unless the matrix is too small to gain, or would lose accuracy.
@@ -49,7 +55,8 @@ impl Pairing {
         let low = squares.iter().copied().fold(0.0, f32::max).sqrt() / MAX_COLUMN_RATIO;
         let high = squares.iter().copied().fold(f32::MAX, f32::min).sqrt() * MAX_COLUMN_RATIO;
         let suits = magnitudes.iter().zip(squares).all(dense) && low <= high && (1e-6..1e6).contains(&typical);
-        (suits && has_even_rows(b)).then(|| Self { corrections, norm: typical.clamp(low, high) })
+        let scaling = suits.then(|| Scaling { norm: typical.clamp(low, high), influence: influence(b) })?;
+        Some(Self { corrections, scaling: Some(scaling) })
     }
 }
 
@@ -111,18 +118,22 @@ unsafe fn survey_panel<S: Simd, O: Operands>(s: S, b: &Panels, first: usize, cor
     }
 }
 
-/// Whether no row of the first panel is far smaller than the others, as it is where an input comes in huge units.
-fn has_even_rows(b: &Panels) -> bool {
-    let (panel, vectors) = (b.panel(0, 0), b.cut.width / b.isa.lanes());
-    let (mut least, mut total) = (f32::MAX, 0.0);
-    dispatch!(b.isa, |s| for row in 0..b.depth() {
-        let mut magnitudes = s.zero();
-        for v in 0..vectors {
-            // SAFETY: the vector lies in the panel.
-            magnitudes += unsafe { panel.read(s, row, v) }.abs();
-        }
-        let magnitude = magnitudes.reduce_sum();
-        (least, total) = (least.min(magnitude), total + magnitude);
-    });
-    least * MAX_ROW_RATIO * b.depth() as f32 >= total
+/// The size of each row against the mean: the least in the first, middle and last panels, which stand for the rest.
+fn influence(b: &Panels) -> Buffer<f32> {
+    let (depth, vectors, panels) = (b.depth(), b.cut.width / b.isa.lanes(), b.cut.standard_end / b.cut.width);
+    let (mut least, mut sizes) = (Buffer::zeroed(depth + MAX_LANES), vec![0.0; depth]);
+    least[..depth].fill(f32::MAX);
+    for panel in [0, panels / 2, panels - 1].map(|panel| b.panel(panel * b.cut.width, 0)) {
+        dispatch!(b.isa, |s| for (row, size) in sizes.iter_mut().enumerate() {
+            let mut magnitudes = s.zero();
+            for v in 0..vectors {
+                // SAFETY: the vector lies in the panel.
+                magnitudes += unsafe { panel.read(s, row, v) }.abs();
+            }
+            *size = magnitudes.reduce_sum();
+        });
+        let per_mean = depth as f32 / sizes.iter().sum::<f32>();
+        least.iter_mut().zip(&sizes).for_each(|(least, size)| *least = least.min(size * per_mean));
+    }
+    least
 }

@@ -92,7 +92,7 @@ pub(crate) struct Panels<'a> {
     depth: usize,
     /// The bytes from one row to the next, if the matrix is not packed.
     row_bytes: Option<usize>,
-    first_row: usize,
+
     /// Paired sums have corrections only for the standard panels.
     pub(super) terms: Terms,
     borrow: PhantomData<&'a [u8]>,
@@ -146,18 +146,7 @@ impl<'a> Panels<'a> {
         let cut = PanelCut::new(isa, columns);
         assert!(data.len() >= Self::packed_bytes(cut, format, depth), "the packed matrix is too short");
         let (start, column_bytes) = (data.as_ptr(), depth * format.bytes());
-        Self {
-            isa,
-            cut,
-            start,
-            format,
-            column_bytes,
-            depth,
-            row_bytes: None,
-            first_row: 0,
-            terms: Terms::NONE,
-            borrow: PhantomData,
-        }
+        Self { isa, cut, start, format, column_bytes, depth, row_bytes: None, terms: Terms::NONE, borrow: PhantomData }
     }
 
     pub(super) fn int16(isa: Isa, words: &'a [u8], scales: &'a [f32], depth: usize) -> Self {
@@ -186,7 +175,7 @@ impl<'a> Panels<'a> {
             column_bytes,
             depth,
             row_bytes,
-            first_row: 0,
+
             terms: Terms::NONE,
             borrow: PhantomData,
         }
@@ -200,17 +189,10 @@ impl<'a> Panels<'a> {
         }
     }
 
-    /// The same matrix without its first `rows` rows.
-    #[inline]
-    pub(crate) fn skip_rows(self, rows: usize) -> Self {
-        assert!(rows <= self.depth());
-        Self { first_row: self.first_row + rows, ..self }
-    }
-
     /// The number of rows.
     #[inline]
     pub(crate) fn depth(&self) -> usize {
-        self.depth - self.first_row
+        self.depth
     }
 
     /// Whether each panel is one run of memory.
@@ -224,7 +206,7 @@ impl<'a> Panels<'a> {
     pub(super) fn panel(&self, column: usize, row: usize) -> Panel {
         let format = if column < self.cut.standard_end || self.format.bytes() == 4 { self.format } else { Format::F32 };
         let row_bytes = self.row_bytes.unwrap_or(self.cut.width_at(column) * format.bytes());
-        let start = self.start.wrapping_add(column * self.column_bytes + (self.first_row + row) * row_bytes);
+        let start = self.start.wrapping_add(column * self.column_bytes + row * row_bytes);
         Panel { start, row_bytes, format }
     }
 }

@@ -60,11 +60,12 @@ fn check(a: &View<f32>, b: &View<f32>, epilogue: &Epilogue, tolerance: f64, prod
 
 fn sizes() -> impl Strategy<Value = [usize; 4]> {
     prop_oneof![
-        8 => [0..3usize, 0..20usize, 0..12usize, 0..150usize],
-        2 => [1..2usize, 40..90usize, 20..40usize, 30..90usize],
-        1 => [1..2usize, 1..8usize, 760..1600usize, 1..20usize],
-        1 => [1..3usize, 1..8usize, 1..20usize, 32..33usize],
-    ]
+            8 => [0..3usize, 0..20usize, 0..12usize, 0..150usize],
+            2 => [1..2usize, 40..90usize, 20..40usize, 30..90usize],
+            1 => [1..2usize, 512..700usize, 1..4usize, 30..90usize],
+    1 => [1..2usize, 1..8usize, 760..1600usize, 1..20usize],
+            1 => [1..3usize, 1..8usize, 1..20usize, 32..33usize],
+        ]
 }
 
 fn activations() -> impl Strategy<Value = Activation> {
@@ -153,10 +154,10 @@ fn a_block_gathers_segments_and_may_overwrite_its_residual() {
             ..Epilogue::default()
         };
         let a = View::contiguous(&gathered, &[1, 5, depth]);
-        check(&a, &b.clone().narrowed(1, 2, depth), &epilogue, 1e-4, |cpu, mut out| {
+        check(&a, &b.clone().narrowed(1, 0, depth), &epilogue, 1e-4, |cpu, mut out| {
             crate::copy::copy(cpu, residual.clone(), out.reborrow());
             let mut packed = vec![0.0; Panels::packed_len(cpu.isa, depth + 2, columns)];
-            let panels = pack_into(cpu.isa, &b.clone().selected(0, 0), &mut packed).skip_rows(2);
+            let panels = pack_into(cpu.isa, &b.clone().selected(0, 0), &mut packed);
             let target = Target {
                 activation: Activation::Relu,
                 combine,
@@ -188,7 +189,7 @@ fn plain_products_wrap_and_follow_strides() {
 
 /// Multiplies rows of every awkward kind by `weights`, packed and then passed through `prepare`.
 fn check_awkward_rows(weights: &View<f32>, tolerance: f64, prepare: impl Fn(Cpu, PackedMatrix) -> PackedMatrix) {
-    let (rows, depth, columns) = (19, weights.shape()[1], weights.shape()[2]);
+    let (rows, depth, columns) = (if weights.len() < 20_000 { 97 } else { 49 }, weights.shape()[1], weights.shape()[2]);
     let mut a = noise(rows * depth, 1);
     a[depth + 9] = f32::NAN;
     a[3 * depth + 1] = f32::INFINITY;
@@ -227,7 +228,7 @@ fn int16_products_are_close_and_leave_unscalable_rows_to_floats() {
 #[test]
 fn paired_floats_are_as_close_as_plain_ones() {
     let roundings: [fn(f32) -> f32; 3] = [|x| x, |x| f16::from_f32(x).to_f32(), |x| bf16::from_f32(x).to_f32()];
-    for ([depth, columns], round) in [[779, 128], [120, 150], [131, 128]].into_iter().zip(roundings) {
+    for ([depth, columns], round) in [[779, 128], [120, 150], [161, 128]].into_iter().zip(roundings) {
         let weights: Vec<_> = noise(depth * columns, 2).into_iter().map(round).collect();
         check_awkward_rows(&View::contiguous(&weights, &[1, depth, columns]), 2e-5, |cpu, packed| {
             let packed = packed.paired_if(cpu, cpu.isa == Isa::Avx512Vnni);
@@ -238,11 +239,24 @@ fn paired_floats_are_as_close_as_plain_ones() {
 }
 
 #[test]
+fn outliers_that_meet_small_weights_cost_no_accuracy() {
+    let (rows, depth, columns) = (48, 192, 128);
+    let (mut a, mut weights) = (noise(rows * depth, 1), noise(depth * columns, 2));
+    weights[..2 * columns].iter_mut().for_each(|weight| *weight /= 400.0);
+    a.chunks_mut(depth).step_by(2).for_each(|row| row[..2].fill(3000.0));
+    let (a, b) = (View::contiguous(&a, &[1, rows, depth]), View::contiguous(&weights, &[1, depth, columns]));
+    check(&a, &b, &Epilogue::default(), 5e-5, |cpu, out| {
+        let packed = PackedMatrix::new(cpu, &b.clone().selected(0, 0)).paired_if(cpu, cpu.isa == Isa::Avx512Vnni);
+        assert_eq!(packed.is_paired(), cpu.isa == Isa::Avx512Vnni);
+        multiply_packed(cpu, &a, &packed, &Epilogue::default(), out);
+    });
+}
+
+#[test]
 fn weights_that_would_lose_accuracy_are_not_paired() {
-    let spoilers: [(&str, fn(usize, usize) -> f32); 5] = [
+    let spoilers: [(&str, fn(usize, usize) -> f32); 4] = [
         ("nothing", |_, _| 1.0),
         ("a narrow band", |row, column| f32::from(row.abs_diff(column) < 3)),
-        ("a tiny row", |row, _| if row == 7 { 1e-4 } else { 1.0 }),
         ("a tiny column", |_, column| if column == 70 { 1e-4 } else { 1.0 }),
         ("a NaN", |row, column| if (row, column) == (5, 100) { f32::NAN } else { 1.0 }),
     ];

@@ -145,7 +145,7 @@ pub fn range_with_zero(cpu: Cpu, values: &[f32]) -> [f32; 2] {
 }
 
 #[inline(always)]
-pub(super) fn range_of<S: Simd>(s: S, values: &[f32]) -> [f32; 2] {
+fn range_of<S: Simd>(s: S, values: &[f32]) -> [f32; 2] {
     let (mut lows, mut highs) = ([s.zero(); 4], [s.zero(); 4]);
     let groups = values.chunks_exact(4 * S::LANES);
     for rest in groups.remainder().chunks(S::LANES) {

@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use super::rows::ByteRows;
+use super::rows::{ByteRows, MAX_REFINED_ROWS};
 use super::{BlockMatrix, VECTORS};
 use crate::Isa;
-use crate::simd::{self, I32, Simd, prefetch, prefetch_far};
+use crate::simd::{self, I32, MAX_LANES, Simd, prefetch, prefetch_far};
 
 /// How far a lone tile fetches ahead of itself, in words.
-const LEAD: usize = 512;
+const LEAD: usize = 2048;
 
 struct Run<'a> {
     matrix: &'a BlockMatrix,
@@ -32,30 +32,44 @@ macro_rules! kernels {
 fn kernels(isa: Isa, nibbles: bool) -> &'static [Kernel] {
     match isa {
         #[cfg(target_arch = "x86_64")]
-        Isa::Avx512Vnni => kernels!(simd::Avx512<true>, nibbles; 8, 4, 2, 1),
+        Isa::Avx512Vnni => kernels!(simd::Avx512<true>, nibbles; 6, 4, 2, 1),
         #[cfg(target_arch = "x86_64")]
-        Isa::Avx512 => kernels!(simd::Avx512<false>, nibbles; 8, 1),
+        Isa::Avx512 => kernels!(simd::Avx512<false>, nibbles; 6, 2, 1),
         #[cfg(target_arch = "x86_64")]
-        Isa::Avx2Vnni => kernels!(simd::Avx2<true>, nibbles; 4, 1),
+        Isa::Avx2Vnni => kernels!(simd::Avx2<true>, nibbles; 3, 2, 1),
         #[cfg(target_arch = "x86_64")]
-        Isa::Avx2 => kernels!(simd::Avx2<false>, nibbles; 4, 1),
+        Isa::Avx2 => kernels!(simd::Avx2<false>, nibbles; 3, 2, 1),
         #[cfg(target_arch = "aarch64")]
-        Isa::NeonDot => kernels!(simd::Neon<true>, nibbles; 8, 4, 1),
+        Isa::NeonDot => kernels!(simd::Neon<true>, nibbles; 6, 2, 1),
         #[cfg(target_arch = "aarch64")]
-        Isa::Neon => kernels!(simd::Neon<false>, nibbles; 4, 1),
+        Isa::Neon => kernels!(simd::Neon<false>, nibbles; 3, 2, 1),
         _ => kernels!(simd::Portable, nibbles; 1),
     }
 }
 
-/// Adds the product of some rows of `a` and one panel to `tile`.
+/// Adds the product of some rows of `a`, with their remainders if it has those, and one panel to `tile`.
 pub(super) fn accumulate(matrix: &BlockMatrix, panel: &[u32], a: &ByteRows, rows: Range<usize>, tile: &mut [f32]) {
+    if !a.has_remainders {
+        return accumulate_rows(matrix, panel, a, rows, tile);
+    }
+    assert_eq!(2 * rows.len() * matrix.format.blocks(), a.scales.len(), "so few rows are never split");
+    let mut both = [0.0; 2 * MAX_REFINED_ROWS * VECTORS * MAX_LANES];
+    let both = &mut both[..2 * tile.len()];
+    accumulate_rows(matrix, panel, a, 0..2 * rows.len(), both);
+    let (coarse, fine) = both.split_at(tile.len());
+    for index in 0..tile.len() {
+        tile[index] += coarse[index] + fine[index];
+    }
+}
+
+fn accumulate_rows(matrix: &BlockMatrix, panel: &[u32], a: &ByteRows, rows: Range<usize>, tile: &mut [f32]) {
     let (format, width) = (matrix.format, VECTORS * matrix.isa.lanes());
     assert!(rows.end * format.blocks() * format.block <= a.codes.len() && tile.len() == rows.len() * width);
     let kernels = kernels(matrix.isa, format.bits < 8);
     // Many tiles share out the fetching of the next panel. A lone tile runs just ahead of itself.
     let step = panel.len().div_ceil((format.blocks() * format.block / STEP).max(1));
-    let mut ahead = match rows.len() / kernels[0].0 {
-        0 | 1 => (panel.as_ptr().wrapping_add(LEAD), step),
+    let mut ahead = match rows.len().div_ceil(kernels[0].0) {
+        _ if rows.len() <= 2 => (panel.as_ptr().wrapping_add(LEAD), step),
         count => (panel.as_ptr_range().end, step.div_ceil(count)),
     };
     let mut row = rows.start;
@@ -87,6 +101,7 @@ unsafe fn kernel<S: Simd, const R: usize, const NIBBLES: bool>(run: &mut Run) {
                 let mut codes = run.a.codes.as_ptr().add(run.row * depth);
                 let (scales, starts) =
                     (run.a.scales.as_ptr().add(run.row * blocks), run.a.starts.as_ptr().add(run.row * blocks));
+                let mut totals = [[s.zero(); VECTORS]; R];
                 for block in 0..blocks {
                     let block_header = weights;
                     weights = weights.add(header.words() * S::LANES);
@@ -95,7 +110,7 @@ unsafe fn kernel<S: Simd, const R: usize, const NIBBLES: bool>(run: &mut Run) {
                         sums[r] = [s.splat_i32(*starts.add(r * blocks + block)); VECTORS];
                     }
                     for _ in 0..format.block / STEP {
-                        if R < 4 {
+                        if R <= 2 {
                             for line in 0..=(if NIBBLES { 2 } else { 4 }) * width / 16 {
                                 prefetch(ahead.wrapping_add(16 * line));
                             }
@@ -127,19 +142,26 @@ unsafe fn kernel<S: Simd, const R: usize, const NIBBLES: bool>(run: &mut Run) {
                     for r in 0..R {
                         let scale = s.splat(*scales.add(r * blocks + block));
                         for v in 0..VECTORS {
-                            let total = tile.add(r * width + v * S::LANES);
-                            sums[r][v].to_f32().mul_add(steps[v] * scale, s.read(total)).write(total);
+                            totals[r][v] = sums[r][v].to_f32().mul_add(steps[v] * scale, totals[r][v]);
                         }
                     }
-                    if header.has_shifts {
-                        for v in 0..VECTORS {
-                            let shift =
-                                header.read(s, block_header, VECTORS + v) * steps[v] * (-1.0 / format.centre() as f32);
-                            for r in 0..R {
-                                let (at, total) = (r * blocks + block, tile.add(r * width + v * S::LANES));
-                                shift.mul_add(*starts.add(at) as f32 * *scales.add(at), s.read(total)).write(total);
-                            }
+                }
+                // Zero points off the middle make a small product of their own, with the sums of the blocks' inputs.
+                for block in 0..if header.has_shifts { blocks } else { 0 } {
+                    let block_header = run.panel.as_ptr().add(block * run.matrix.block_words());
+                    for v in 0..VECTORS {
+                        let shift = header.read(s, block_header, VECTORS + v) * header.read(s, block_header, v);
+                        let shift = shift * (-1.0 / format.centre() as f32);
+                        for r in 0..R {
+                            let inputs = *starts.add(r * blocks + block) as f32 * *scales.add(r * blocks + block);
+                            totals[r][v] = shift.mul_add(inputs, totals[r][v]);
                         }
+                    }
+                }
+                for r in 0..R {
+                    for v in 0..VECTORS {
+                        let target = tile.add(r * width + v * S::LANES);
+                        (s.read(target) + totals[r][v]).write(target);
                     }
                 }
             }

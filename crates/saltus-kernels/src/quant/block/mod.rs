@@ -78,7 +78,7 @@ pub struct BlockWeights<'a> {
 pub enum Operands {
     /// The weights are widened to floats.
     Floats,
-    /// The left operand is rounded to bytes, with a scale for each block.
+    /// The left operand is rounded to bytes, with a scale for each block. A row or two keep a second byte.
     Bytes,
 }
 
@@ -140,6 +140,7 @@ impl BlockMatrix {
     }
 
     /// The output columns that a panel makes.
+    #[inline]
     fn panel_columns(&self) -> usize {
         self.isa.lanes() * if self.gated { 1 } else { VECTORS }
     }
@@ -154,6 +155,7 @@ impl BlockMatrix {
         (self.header.words() + VECTORS * self.format.block * self.format.packed_bits() / 32) * self.isa.lanes()
     }
 
+    #[inline]
     fn panel(&self, index: usize) -> &[u32] {
         let len = self.format.blocks() * self.block_words();
         &self.words[index * len..][..len]

@@ -5,6 +5,9 @@ use crate::Cpu;
 use crate::simd::{F32, MAX_LANES, Simd, dispatch};
 use crate::threads::{SharedPtr, with_scratch};
 
+/// A product with so few rows waits for memory, and has the time to multiply what rounding left over as well.
+pub(super) const MAX_REFINED_ROWS: usize = 2;
+
 /// Rows in whole blocks, one after another.
 pub(super) struct ByteRows<'a> {
     pub codes: &'a [i8],
@@ -12,25 +15,36 @@ pub(super) struct ByteRows<'a> {
     pub scales: &'a [f32],
     /// What each block's sums start from: the sum of its codes times minus the weights' middle code.
     pub starts: &'a [i32],
+    /// Whether the rows are followed by as many that hold what rounding them left over.
+    pub has_remainders: bool,
 }
 
 impl ByteRows<'_> {
     /// Lends `rows` rows of `values` as bytes.
     pub fn with(cpu: Cpu, values: &[f32], rows: usize, format: BlockFormat, work: impl FnOnce(&ByteRows)) {
-        let padded = format.blocks() * format.block;
-        if padded == format.depth {
-            return Self::with_whole_blocks(cpu, values, format, work);
+        let (padded, has_remainders) = (format.blocks() * format.block, rows <= MAX_REFINED_ROWS);
+        if padded == format.depth && !has_remainders {
+            return Self::with_whole_blocks(cpu, values, format, false, work);
         }
-        with_scratch(rows * padded, |copy: &mut [f32]| {
-            for (copy, row) in copy.chunks_exact_mut(padded).zip(values.chunks_exact(format.depth)) {
-                copy[..row.len()].copy_from_slice(row);
-                copy[row.len()..].fill(0.0);
+        with_scratch(rows * padded * (1 + usize::from(has_remainders)), |copy: &mut [f32]| {
+            let (whole, remainders) = copy.split_at_mut(rows * padded);
+            for row in 0..rows {
+                let (copy, padding) = whole[row * padded..][..padded].split_at_mut(format.depth);
+                copy.copy_from_slice(&values[row * format.depth..][..format.depth]);
+                padding.fill(0.0);
             }
-            Self::with_whole_blocks(cpu, copy, format, work);
+            dispatch!(cpu.isa, |s| find_remainders(s, whole, format.block, remainders));
+            Self::with_whole_blocks(cpu, copy, format, has_remainders, work);
         });
     }
 
-    fn with_whole_blocks(cpu: Cpu, values: &[f32], format: BlockFormat, work: impl FnOnce(&ByteRows)) {
+    fn with_whole_blocks(
+        cpu: Cpu,
+        values: &[f32],
+        format: BlockFormat,
+        has_remainders: bool,
+        work: impl FnOnce(&ByteRows),
+    ) {
         let (blocks, cpu) = (values.len() / format.block, cpu.for_work(2 * values.len()));
         let room = blocks.next_multiple_of(MAX_LANES);
         with_scratch(values.len() / 4 + 2 * room, |scratch: &mut [f32]| {
@@ -40,20 +54,14 @@ impl ByteRows<'_> {
             let share = blocks.div_ceil(cpu.threads).max(1).next_multiple_of(MAX_LANES);
             cpu.for_each(blocks.div_ceil(share), |task| {
                 let (first, end) = (task * share, blocks.min((task + 1) * share));
-                let [codes, scales, starts] = targets.each_ref().map(SharedPtr::get);
+                let (values, [codes, scales, starts]) = (&values[first * format.block..end * format.block], &targets);
                 // SAFETY: the tasks have distinct blocks, and the scratch has room for whole vectors of them.
                 dispatch!(cpu.isa, |s| unsafe {
-                    round(
-                        s,
-                        &values[first * format.block..end * format.block],
-                        format,
-                        first,
-                        codes.cast(),
-                        [scales, starts],
-                    )
+                    round(s, values, format, first, codes.get().cast(), [scales.get(), starts.get()])
                 });
             });
-            work(&ByteRows { codes: bytemuck::cast_slice(codes), scales, starts: bytemuck::cast_slice(starts) });
+            let (codes, starts) = (bytemuck::cast_slice(codes), bytemuck::cast_slice(starts));
+            work(&ByteRows { codes, scales: &scales[..blocks], starts, has_remainders });
         });
     }
 }
@@ -71,6 +79,37 @@ macro_rules! fold_each {
     }};
 }
 
+/// The value of a step in each of up to a vector of blocks, and what to multiply by to count steps.
+#[inline(always)]
+fn steps_and_inverses<S: Simd>(s: S, values: &[f32], block: usize) -> [F32<S>; 2] {
+    let mut each = [s.zero(); MAX_LANES];
+    for (largest, block) in each.iter_mut().zip(values.chunks_exact(block)) {
+        for vector in block.chunks_exact(S::LANES) {
+            *largest = larger(*largest, s.load(vector).abs());
+        }
+    }
+    let largest = fold_each!(each, |a, b| larger(a, b));
+    // The inverse of a step that is too small would be infinite.
+    [largest / 127.0, largest.gt(128.0 * f32::MIN_POSITIVE).select(s.splat(127.0) / largest, 0.0)]
+}
+
+/// Fills `remainders` with what [`round`] loses of as many of `values`.
+#[inline(always)]
+fn find_remainders<S: Simd>(s: S, values: &[f32], block: usize, remainders: &mut [f32]) {
+    for (values, remainders) in values.chunks(S::LANES * block).zip(remainders.chunks_mut(S::LANES * block)) {
+        let [steps, factors] = steps_and_inverses(s, values, block);
+        for (index, start) in (0..values.len()).step_by(block).enumerate() {
+            for at in (start..start + block).step_by(S::LANES) {
+                let value = s.load(&values[at..]);
+                (value * factors.lanes()[index])
+                    .round()
+                    .mul_add(-steps.lanes()[index], value)
+                    .store(&mut remainders[at..]);
+            }
+        }
+    }
+}
+
 /// Rounds the blocks from `first` on, a vector of blocks at a time so that they share their reductions and divisions.
 ///
 /// # Safety
@@ -86,20 +125,10 @@ unsafe fn round<S: Simd>(
 ) {
     for (index, values) in values.chunks(S::LANES * format.block).enumerate() {
         let first = first + index * S::LANES;
-        let mut each = [s.zero(); MAX_LANES];
-        for (largest, block) in each.iter_mut().zip(values.chunks_exact(format.block)) {
-            *largest = block.chunks_exact(S::LANES).fold(
-                *largest,
-                #[inline(always)]
-                |most, x| larger(most, s.load(x).abs()),
-            );
-        }
-        let largest = fold_each!(each, |a, b| larger(a, b));
-        // The factor of a block that is too small to invert would be infinite.
-        let factors = largest.gt(128.0 * f32::MIN_POSITIVE).select(s.splat(127.0) / largest, 0.0);
+        let (mut each, [steps, factors]) = ([s.zero(); MAX_LANES], steps_and_inverses(s, values, format.block));
         // SAFETY: the caller's promise.
         unsafe {
-            (largest / 127.0).write(scales.add(first));
+            steps.write(scales.add(first));
             let mut codes = codes.add(first * format.block);
             for ((total, block), &factor) in each.iter_mut().zip(values.chunks_exact(format.block)).zip(factors.lanes())
             {

@@ -5,9 +5,9 @@ use std::ops::Range;
 use crate::conv::image::{Image, Pixel};
 use crate::math::{Activation, Input};
 use crate::quant::coding::{read_bytes, write_bytes};
-use crate::quant::elementwise::{Extremes, look_up_run, range_of};
+use crate::quant::elementwise::{Extremes, look_up_run};
 use crate::quant::{Coding, Table};
-use crate::simd::{MAX_LANES, Simd, dispatch, prefetch};
+use crate::simd::{F32, I32, MAX_LANES, Simd, dispatch, prefetch};
 use crate::{Isa, Layout, View, ViewMut};
 
 /// The most columns that are finished together.
@@ -32,7 +32,7 @@ pub struct IntegerEpilogue<'a> {
     pub rounding: Option<Coding>,
     /// Added next.
     pub residual: Option<Residual<'a>>,
-    /// Follows the residual.
+    /// Follows the residual, if there is one.
     pub last_activation: Activation,
     /// Whether to find the range of [`Output::Floats`].
     pub measures: bool,
@@ -109,8 +109,17 @@ impl Matrix {
         Self { start: image.start.cast(), row_bytes: stride * size_of::<T>(), element_bytes: size_of::<T>() }
     }
 
-    fn from_column(self, column: usize) -> Self {
+    fn at_column(self, column: usize) -> Self {
         Self { start: self.start.wrapping_add(column * self.element_bytes), ..self }
+    }
+
+    #[inline]
+    fn prefetch(self, rows: Range<usize>, columns: usize) {
+        for line in 0..(columns * self.element_bytes).div_ceil(64) {
+            for row in rows.start..rows.end {
+                prefetch(self.row::<u8>(row).wrapping_add(64 * line));
+            }
+        }
     }
 
     #[inline(always)]
@@ -122,6 +131,8 @@ impl Matrix {
 #[derive(Clone, Copy)]
 enum Ending {
     Sums,
+    /// Floats in one pass, as there is at most a residual of floats to add.
+    Scaled,
     Floats,
     Codes(Coding),
     /// In one pass, as both activations only clamp. The bounds are distances from zero, in steps of the coding
@@ -160,7 +171,12 @@ impl<'a> Finisher<'a> {
         assert!(lens.iter().all(|&len| len == 1 || len == shape[1]), "the epilogue does not fit the channels");
         let (output, ending, table) = match output {
             Output::Sums(view) => (Matrix::new(Image::output(view)), Ending::Sums, None),
-            Output::Floats(view) => (Matrix::new(Image::output(view)), Ending::Floats, None),
+            Output::Floats(view) => {
+                let only_adds = epilogue.rounding.is_none() && !matches!(epilogue.residual, Some(Residual::Codes(..)));
+                let is_linear = [epilogue.activation, epilogue.last_activation] == [Activation::Identity; 2];
+                let ending = if only_adds && is_linear && !epilogue.measures { Ending::Scaled } else { Ending::Floats };
+                (Matrix::new(Image::output(view)), ending, None)
+            }
             Output::Codes(view, coding, table) => {
                 let ending = requantised(epilogue, *coding).unwrap_or(Ending::Codes(*coding));
                 (Matrix::new(Image::output(view)), ending, *table)
@@ -197,8 +213,8 @@ impl<'a> Finisher<'a> {
             weight_zeros: corrections.weight_zeros,
             count: channels.len(),
             width,
-            output: self.output.from_column(channels.start),
-            residual: self.residual.map(|(matrix, coding)| (matrix.from_column(channels.start), coding)),
+            output: self.output.at_column(channels.start),
+            residual: self.residual.map(|(matrix, coding)| (matrix.at_column(channels.start), coding)),
             range: [0.0; 2],
         };
         let step = if let Ending::Requantised { first, .. } = self.ending { first.scale } else { 1.0 };
@@ -224,7 +240,7 @@ fn requantised(epilogue: &IntegerEpilogue, last: Coding) -> Option<Ending> {
         (step > 0.0).then(|| [least, greatest].map(|bound| (bound / step).max(low).min(high)))
     };
     let first = match (epilogue.rounding, &epilogue.residual, epilogue.last_activation) {
-        (None, None, Activation::Identity) => last,
+        (None, None, _) => last,
         (Some(first), Some(Residual::Codes(..)), _) => first,
         _ => return None,
     };
@@ -259,41 +275,85 @@ pub(super) struct Sums<'a> {
     pub rows: Range<usize>,
 }
 
-/// Runs the body for each vector of a tile, given its place there, its row of the output, its column and the
-/// number of columns from there on.
-macro_rules! for_each_vector {
-    ($columns:expr, $sums:expr, |$at:ident, $row:ident, $column:ident, $left:ident| $body:expr) => {{
-        let (count, mut $at) = ($columns.count, $sums.tile.as_mut_ptr());
-        if count == 4 * S::LANES {
-            for $row in $sums.rows.clone() {
-                for vector in 0..4 {
-                    let ($column, $left) = (vector * S::LANES, S::LANES);
+/// What a vector of columns does to its sums first.
+#[derive(Clone, Copy)]
+struct Scaling<S: Simd> {
+    offsets: I32<S>,
+    scales: F32<S>,
+    bias: F32<S>,
+}
+
+/// A vector of a tile.
+struct Place<S: Simd> {
+    sums: *mut i32,
+    /// In the output.
+    row: usize,
+    column: usize,
+    /// The number of columns from this one on.
+    left: usize,
+    scaling: Scaling<S>,
+}
+
+// The methods are unsafe because the tile, and the matrix at this row and column, must be valid.
+impl<S: Simd> Place<S> {
+    #[inline(always)]
+    unsafe fn exact(&self, s: S) -> I32<S> {
+        // SAFETY: the caller's promise.
+        unsafe { s.read_bits(self.sums) + self.scaling.offsets }
+    }
+
+    #[inline(always)]
+    unsafe fn scaled(&self, s: S) -> F32<S> {
+        // SAFETY: the caller's promise.
+        unsafe { self.exact(s) }.to_f32().mul_add(self.scaling.scales, self.scaling.bias)
+    }
+
+    #[inline(always)]
+    fn within<T>(&self, matrix: Matrix) -> *mut T {
+        matrix.row::<T>(self.row).wrapping_add(self.column)
+    }
+}
+
+/// Runs the body for each vector of a tile. The usual width is unrolled, and keeps its scaling in registers.
+macro_rules! for_each_place {
+    ($s:ident, $columns:expr, $sums:expr, |$place:ident| $body:expr) => {{
+        let (count, mut sums) = ($columns.count, $sums.tile.as_mut_ptr());
+        let mut scalings = [$columns.scaling($s, 0); UNROLLED];
+        if count == UNROLLED * S::LANES && S::REGISTERS == 32 {
+            for vector in 1..UNROLLED {
+                scalings[vector] = $columns.scaling($s, vector * S::LANES);
+            }
+            for row in $sums.rows.start..$sums.rows.end {
+                for vector in 0..UNROLLED {
+                    let $place =
+                        Place { sums, row, column: vector * S::LANES, left: S::LANES, scaling: scalings[vector] };
                     $body;
-                    $at = $at.add(S::LANES);
+                    sums = sums.add(S::LANES);
                 }
             }
         } else {
-            for $row in $sums.rows.clone() {
-                let mut $column = 0;
-                while $column < count {
-                    let $left = count - $column;
+            for row in $sums.rows.start..$sums.rows.end {
+                let mut column = 0;
+                while column < count {
+                    let $place =
+                        Place { sums, row, column, left: count - column, scaling: $columns.scaling($s, column) };
                     $body;
-                    ($at, $column) = ($at.add(S::LANES), $column + S::LANES);
+                    (sums, column) = (sums.add(S::LANES), column + S::LANES);
                 }
             }
         }
     }};
 }
 
+const UNROLLED: usize = 4;
+
 impl Columns<'_> {
     /// Fetches the residual and the output of rows that will soon be finished.
     #[inline]
     pub fn prefetch(&self, rows: Range<usize>) {
-        let residual = self.residual.map(|(matrix, _)| matrix).filter(|matrix| matrix.start != self.output.start);
-        for matrix in [Some(self.output), residual].into_iter().flatten() {
-            for line in 0..(self.count * matrix.element_bytes).div_ceil(64) {
-                rows.clone().for_each(|row| prefetch(matrix.row::<u8>(row).wrapping_add(64 * line)));
-            }
+        self.output.prefetch(rows.clone(), self.count);
+        if let Some((residual, _)) = self.residual.filter(|(residual, _)| residual.start != self.output.start) {
+            residual.prefetch(rows, self.count);
         }
     }
 
@@ -311,8 +371,9 @@ impl Columns<'_> {
                 match self.finisher.ending {
                     Ending::Sums => self.write_sums(s, &mut sums),
                     Ending::Requantised { first, last, bounds } => self.requantise(s, &mut sums, [first, last], bounds),
-                    Ending::Floats => self.through_floats(s, &mut sums, None),
-                    Ending::Codes(coding) => self.through_floats(s, &mut sums, Some(coding)),
+                    Ending::Scaled => self.write_scaled(s, &mut sums),
+                    Ending::Floats => self.step_by_step(s, &mut sums, None),
+                    Ending::Codes(coding) => self.step_by_step(s, &mut sums, Some(coding)),
                 }
             });
             if let Some(table) = self.finisher.table {
@@ -333,23 +394,17 @@ impl Columns<'_> {
     }
 
     #[inline(always)]
+    fn scaling<S: Simd>(&self, s: S, column: usize) -> Scaling<S> {
+        assert!(column <= MAX_WIDTH - S::LANES);
+        let offsets = s.load_i32(&self.offsets[column..]);
+        Scaling { offsets, scales: s.load(&self.scales[column..]), bias: s.load(&self.bias[column..]) }
+    }
+
+    #[inline(always)]
     unsafe fn write_sums<S: Simd>(&self, s: S, sums: &mut Sums) {
         // SAFETY: as promised to `finish`.
         unsafe {
-            for_each_vector!(self, sums, |at, row, column, left| {
-                let sum = s.read_bits(at) + s.read_bits(self.offsets.as_ptr().add(column));
-                sum.bits_as_f32().write_up_to(self.output.row::<f32>(row).add(column), left)
-            })
-        }
-    }
-
-    /// The sums at `at`, which are for `column`, scaled and with their bias.
-    #[inline(always)]
-    unsafe fn scaled<S: Simd>(&self, s: S, at: *const i32, column: usize) -> crate::simd::F32<S> {
-        // SAFETY: a vector of the tile, whose width the arrays have room for.
-        unsafe {
-            let sum = s.read_bits(at) + s.read_bits(self.offsets.as_ptr().add(column));
-            sum.to_f32().mul_add(s.read(self.scales.as_ptr().add(column)), s.read(self.bias.as_ptr().add(column)))
+            for_each_place!(s, self, sums, |at| at.exact(s).bits_as_f32().write_up_to(at.within(self.output), at.left))
         }
     }
 
@@ -359,29 +414,41 @@ impl Columns<'_> {
         // SAFETY: as promised to `finish`.
         unsafe {
             let Some((residual, Some(coding))) = self.residual else {
-                return for_each_vector!(self, sums, |at, row, column, left| {
-                    let steps = self.scaled(s, at, column).max(low).min(high);
-                    write_bytes(steps.round_to_i32() + last.zero, output.row::<u8>(row).add(column), left)
+                return for_each_place!(s, self, sums, |at| {
+                    write_bytes(at.scaled(s).max(low).min(high).round_to_i32() + last.zero, at.within(output), at.left)
                 });
             };
             let (own_step, other_step, flip) = (first.scale / last.scale, coding.scale / last.scale, coding.flip());
             let other_zero = -coding.unsigned_zero() as f32 * other_step;
-            for_each_vector!(self, sums, |at, row, column, left| {
-                let own = self.scaled(s, at, column).max(low).min(high).round();
-                let other = (read_bytes(s, residual.row::<u8>(row).add(column), left) ^ flip).to_f32();
+            for_each_place!(s, self, sums, |at| {
+                let own = at.scaled(s).max(low).min(high).round();
+                let other = (read_bytes(s, at.within(residual), at.left) ^ flip).to_f32();
                 let steps = own.mul_add(own_step, other.mul_add(other_step, other_zero)).max(last_low).min(last_high);
-                write_bytes(steps.round_to_i32() + last.zero, output.row::<u8>(row).add(column), left)
+                write_bytes(steps.round_to_i32() + last.zero, at.within(output), at.left)
             })
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn write_scaled<S: Simd>(&self, s: S, sums: &mut Sums) {
+        let (output, residual) = (self.output, self.residual);
+        // SAFETY: as promised to `finish`.
+        unsafe {
+            for_each_place!(s, self, sums, |at| match residual {
+                Some((floats, _)) => at.scaled(s) + s.read_partial(at.within(floats), at.left),
+                None => at.scaled(s),
+            }
+            .write_up_to(at.within(output), at.left))
         }
     }
 
     /// Takes the steps one at a time, each over the whole tile.
     #[inline(always)]
-    unsafe fn through_floats<S: Simd>(&mut self, s: S, sums: &mut Sums, coding: Option<Coding>) {
+    unsafe fn step_by_step<S: Simd>(&mut self, s: S, sums: &mut Sums, coding: Option<Coding>) {
         let (epilogue, output) = (self.finisher.epilogue, self.output);
         // SAFETY: as promised to `finish`.
         unsafe {
-            for_each_vector!(self, sums, |at, _row, column, _left| self.scaled(s, at, column).write(at.cast()));
+            for_each_place!(s, self, sums, |at| at.scaled(s).write(at.sums.cast()));
             epilogue.activation.apply_slice(S::ISA, bytemuck::cast_slice_mut(sums.tile));
             if let Some(rounding) = epilogue.rounding {
                 for vector in bytemuck::cast_slice_mut::<_, f32>(sums.tile).chunks_exact_mut(S::LANES) {
@@ -389,30 +456,27 @@ impl Columns<'_> {
                 }
             }
             if let Some((residual, coding)) = self.residual {
-                for_each_vector!(self, sums, |at, row, column, left| {
+                for_each_place!(s, self, sums, |at| {
                     let other = match coding {
-                        Some(coding) => coding.decode(read_bytes(s, residual.row::<u8>(row).add(column), left)),
-                        None => s.read_partial(residual.row::<f32>(row).add(column), left),
+                        Some(coding) => coding.decode(read_bytes(s, at.within(residual), at.left)),
+                        None => s.read_partial(at.within(residual), at.left),
                     };
-                    (s.read(at.cast()) + other).write(at.cast())
+                    (s.read(at.sums.cast()) + other).write(at.sums.cast())
                 });
+                epilogue.last_activation.apply_slice(S::ISA, bytemuck::cast_slice_mut(sums.tile));
             }
-            epilogue.last_activation.apply_slice(S::ISA, bytemuck::cast_slice_mut(sums.tile));
             if let Some(coding) = coding {
-                return for_each_vector!(self, sums, |at, row, column, left| {
-                    write_bytes(coding.encode(s.read(at.cast())), output.row::<u8>(row).add(column), left)
+                return for_each_place!(s, self, sums, |at| {
+                    write_bytes(coding.encode(s.read(at.sums.cast())), at.within(output), at.left)
                 });
             }
-            for_each_vector!(self, sums, |at, row, column, left| {
-                s.read(at.cast()).write_up_to(output.row::<f32>(row).add(column), left)
+            let [mut low, mut high] = [s.splat(self.range[0]), s.splat(self.range[1])];
+            for_each_place!(s, self, sums, |at| {
+                let values = s.read_partial(at.sums.cast(), at.left);
+                (low, high) = (values.min(low), values.max(high));
+                values.write_up_to(at.within(output), at.left)
             });
-        }
-        if epilogue.measures {
-            if self.count < self.width {
-                sums.tile.chunks_exact_mut(self.width).for_each(|row| row[self.count..].fill(0));
-            }
-            let [low, high] = range_of(s, bytemuck::cast_slice(sums.tile));
-            self.range = [self.range[0].min(low), self.range[1].max(high)];
+            self.range = [low.reduce_min(), high.reduce_max()];
         }
     }
 }

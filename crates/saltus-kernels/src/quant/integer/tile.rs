@@ -14,6 +14,7 @@ pub(super) const MAX_HEIGHT: usize = 8;
 pub(super) const SMALL_WEIGHT: i32 = 64;
 
 /// What the kernels of an instruction set take off every input byte: Arm multiplies only signed by signed.
+#[inline]
 pub(super) const fn input_shift(isa: Isa) -> i32 {
     if matches!(isa, Isa::Neon | Isa::NeonDot) { 128 } else { 0 }
 }
@@ -23,7 +24,11 @@ struct AnyWeights;
 impl Operands for AnyWeights {
     #[inline(always)]
     fn add_product<S: Simd>(sum: I32<S>, a: I32<S>, b: I32<S>) -> I32<S> {
-        if input_shift(S::ISA) == 0 { sum.dot_u8_i8(a, b) } else { sum.dot_i8_i8(a ^ 0x8080_8080_u32 as i32, b) }
+        if const { input_shift(S::ISA) == 0 } {
+            sum.dot_u8_i8(a, b)
+        } else {
+            sum.dot_i8_i8(a ^ 0x8080_8080_u32 as i32, b)
+        }
     }
 }
 
@@ -115,6 +120,7 @@ impl Tiles {
     }
 
     /// The number of tiles that cover `rows`.
+    #[inline]
     pub fn count(self, rows: usize) -> usize {
         rows.div_ceil(self.0[self.0.len() - 1].0)
     }
@@ -126,7 +132,10 @@ impl Tiles {
     #[inline]
     pub unsafe fn run(self, run: &mut Run, width: usize) {
         let (rows, count) = (run.rows.clone(), self.count(run.rows.len()));
-        let index = self.0.partition_point(|(height, _)| height * count < rows.len());
+        let mut index = self.0.len() - 1;
+        while index > 0 && self.0[index - 1].0 * count >= rows.len() {
+            index -= 1;
+        }
         let (tall, short) = (self.0[index], self.0[index.saturating_sub(1)]);
         let spare = count * tall.0 - rows.len();
         let split = if spare == 0 || index == 0 { rows.end } else { rows.end - spare / (tall.0 - short.0) * short.0 };

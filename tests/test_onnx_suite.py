@@ -15,11 +15,12 @@ import saltus
 
 KNOWN_FAILURES = tomllib.loads(Path(__file__).with_name("known_failures.toml").read_text())["failure"]
 
+with warnings.catch_warnings(action="ignore"):
+    CASES = collect_testcases(None)
 
-def generated_cases():
-    with warnings.catch_warnings(action="ignore"):
-        cases = collect_testcases(None)
-    for case in cases:
+
+def marked_cases():
+    for case in CASES:
         reasons = [known["reason"] for known in KNOWN_FAILURES if re.fullmatch(known["tests"], case.name)]
         marks = [pytest.mark.xfail(reason=reason, strict=True) for reason in reasons]
         yield pytest.param(case, id=case.name, marks=marks)
@@ -33,7 +34,7 @@ def as_numpy(value):
     return value if value is None else np.asarray(value)
 
 
-@pytest.mark.parametrize("case", list(generated_cases()))
+@pytest.mark.parametrize("case", list(marked_cases()))
 def test_operator(case):
     session = saltus.InferenceSession(case.model.SerializeToString())
     names = [value.name for value in case.model.graph.input]

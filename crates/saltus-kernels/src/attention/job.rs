@@ -1,5 +1,10 @@
 //! The checked operands of one attention, as its tasks read them.
 
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::fetch::Strip;
 use super::span::{Span, Spans};
 use super::{Attention, Scoring, Undefined};
 use crate::{Cpu, Layout, View, ViewMut};
@@ -32,6 +37,11 @@ impl Heads {
     #[inline(always)]
     pub fn row_stride(&self) -> usize {
         self.strides[2]
+    }
+
+    #[inline]
+    pub fn strip(&self, batch: usize, head: usize, rows: Range<usize>, len: usize) -> Strip {
+        Strip { start: self.row(batch, head, rows.start), count: rows.len(), len, stride: self.row_stride() }
     }
 }
 
@@ -121,24 +131,46 @@ impl<'a> Job<'a> {
         (unit / self.groups, unit % self.groups)
     }
 
-    /// The rows of a unit, from `first` on and without end.
-    #[inline]
-    pub fn rows_from(&self, unit: usize, first: usize) -> impl Iterator<Item = Row> {
-        let (batch, group) = self.locate(unit);
-        let mut next = (first / self.group_size, first % self.group_size);
-        std::iter::repeat_with(move || {
-            let (query, member) = next;
-            next = if member + 1 < self.group_size { (query, member + 1) } else { (query + 1, 0) };
+    /// Some rows of a unit.
+    pub fn rows_in(&self, unit: usize, rows: Range<usize>) -> SmallVec<[Row; 8]> {
+        let ((batch, group), mut found) = (self.locate(unit), SmallVec::with_capacity(rows.len()));
+        let (mut query, mut member) = (rows.start / self.group_size, rows.start % self.group_size);
+        for _ in rows {
             let head = group * self.group_size + member;
             let sink = self.sinks.map(|sinks| sinks[head]).filter(|&sink| sink != f32::NEG_INFINITY);
-            Row {
+            found.push(Row {
                 query: self.query.row(batch, head, query),
                 mask: self.mask.map_or(std::ptr::null(), |mask| mask.row(batch, head, query)),
                 output: self.output.row(batch, head, query),
                 span: self.spans.get(batch, head, query),
                 start: sink.map_or((f32::MIN, 0.0), |sink| (sink, 1.0)),
-            }
-        })
+            });
+            (query, member) = if member + 1 < self.group_size { (query, member + 1) } else { (query + 1, 0) };
+        }
+        found
+    }
+
+    /// Where some keys of a unit are, and their values.
+    pub fn memory_strips(&self, unit: usize, keys: Range<usize>) -> [Strip; 2] {
+        let (batch, group) = self.locate(unit);
+        [self.key.strip(batch, group, keys.clone(), self.depth), self.value.strip(batch, group, keys, self.value_depth)]
+    }
+
+    /// Where the queries of some rows of a unit are.
+    pub fn query_strips(&self, unit: usize, rows: Range<usize>) -> impl Iterator<Item = Strip> {
+        self.row_strips(self.query, self.depth, unit, rows)
+    }
+
+    /// Where the results of some rows of a unit go.
+    pub fn output_strips(&self, unit: usize, rows: Range<usize>) -> impl Iterator<Item = Strip> {
+        self.row_strips(self.output, self.value_depth, unit, rows)
+    }
+
+    fn row_strips(&self, operand: Heads, len: usize, unit: usize, rows: Range<usize>) -> impl Iterator<Item = Strip> {
+        let (batch, group) = self.locate(unit);
+        let queries = rows.start / self.group_size..self.queries.min(rows.end / self.group_size);
+        (group * self.group_size..(group + 1) * self.group_size)
+            .map(move |head| operand.strip(batch, head, queries.clone(), len))
     }
 
     /// What fills a row whose weights add up to `sum`, unless its softmax is defined.

@@ -8,8 +8,11 @@
 //! Neither copies keys or values. Blocks are cut by sizes alone, so the thread count changes no bits.
 #![allow(rustdoc::private_intra_doc_links)]
 
+mod fetch;
 mod job;
 mod panel;
+mod past;
+mod product;
 mod rotary;
 mod span;
 mod streamed;
@@ -24,6 +27,7 @@ pub use rotary::{Pairing, rotate};
 use crate::copy::copy;
 use crate::{Cpu, View, ViewMut};
 use job::Job;
+use past::Past;
 
 /// How far from its own position a query may look. `None` is no limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -109,7 +113,7 @@ impl Attention<'_> {
         if streamed::suits(cpu.isa, rows)
             && let Some(job) = Job::new(cpu, self, [&present[0].view(), &present[1].view()], &output)
         {
-            return streamed::run(cpu, &job, Some(streamed::Past::new(&past, &present)));
+            return streamed::run(cpu, &job, Some(Past::new(&past, &present)));
         }
         for (past, present) in past.into_iter().zip(&mut present) {
             let len = past.shape()[2];

@@ -5,15 +5,17 @@
 
 use std::ops::Range;
 
+use super::fetch::Fetcher;
 use super::job::{Job, Row};
-use crate::Isa;
+use super::product::{Epilogue, Product};
 use crate::math::functions::{exp_nonpositive, tanh};
-use crate::matmul::block::{Rows, Target, multiply_block};
-use crate::matmul::panels::Panels;
-use crate::simd::{F32, MAX_LANES, Simd, dispatch, prefetch_far};
+use crate::matmul::block::Rows;
+use crate::simd::{F32, MAX_LANES, Simd};
+
+/// The most lanes in a panel.
+const MAX_WIDTH: usize = 4 * MAX_LANES;
 
 pub(super) struct Panel<'a> {
-    isa: Isa,
     job: &'a Job<'a>,
     rows: Vec<Row>,
     /// The number of rows, rounded up to whole vectors. Spare lanes repeat the last row.
@@ -21,7 +23,7 @@ pub(super) struct Panel<'a> {
     key: *const f32,
     value: *const f32,
     /// The keys that some row weighs, and those that every row does.
-    seen_by_any: Range<usize>,
+    pub seen_by_any: Range<usize>,
     seen_by_all: Range<usize>,
     biased: bool,
     /// Whether `totals` holds anything yet.
@@ -45,9 +47,9 @@ impl<'a> Panel<'a> {
     }
 
     /// The panel of `lanes` of a unit's rows. It takes its memory from the front of `room`.
-    pub fn new(isa: Isa, job: &'a Job<'a>, unit: usize, lanes: Range<usize>, room: &mut &'a mut [f32]) -> Self {
+    pub fn new(job: &'a Job<'a>, unit: usize, lanes: Range<usize>, room: &mut &'a mut [f32]) -> Self {
         let width = lanes.len();
-        let rows: Vec<Row> = job.rows_from(unit, lanes.start).take(width.min(job.rows() - lanes.start)).collect();
+        let rows = job.rows_in(unit, lanes.start..lanes.end.min(job.rows())).into_vec();
         let mut take = |len: usize| room.split_off_mut(..len * width).expect("the room is large enough");
         let (queries, totals, peaks, sums) = (take(job.depth), take(job.value_depth), take(1), take(1));
         let bounds: &mut [i32] = bytemuck::cast_slice_mut(take(2));
@@ -60,8 +62,7 @@ impl<'a> Panel<'a> {
             seen_by_all = span.within(seen_by_all);
         }
         let (batch, group) = job.locate(unit);
-        let mut panel = Self {
-            isa,
+        Self {
             job,
             width,
             key: job.key.row(batch, group, 0),
@@ -76,9 +77,7 @@ impl<'a> Panel<'a> {
             peaks,
             sums,
             bounds,
-        };
-        dispatch!(isa, |s| panel.load_queries(s));
-        panel
+        }
     }
 
     /// The columns `first..first + count` of the rows in one vector of lanes, transposed.
@@ -102,8 +101,9 @@ impl<'a> Panel<'a> {
         square
     }
 
+    /// Reads the queries, which comes before any keys.
     #[inline(always)]
-    fn load_queries<S: Simd>(&mut self, s: S) {
+    pub fn load_queries<S: Simd>(&mut self, s: S) {
         let (depth, scale) = (self.job.depth, self.job.scoring.scale);
         for lane in (0..self.width).step_by(S::LANES) {
             for first in (0..depth).step_by(S::LANES) {
@@ -119,36 +119,39 @@ impl<'a> Panel<'a> {
     }
 
     /// Takes in the keys and values of one block, with `scores` as working memory.
-    pub fn attend(&mut self, block: Range<usize>, scores: &mut [f32]) {
+    #[inline(always)]
+    pub fn attend<S: Simd>(&mut self, s: S, block: Range<usize>, scores: &mut [f32], fetcher: &mut Fetcher) {
         let keys = block.start.max(self.seen_by_any.start)..block.end.min(self.seen_by_any.end);
         if keys.is_empty() {
             return;
         }
-        let (job, isa, width, count) = (self.job, self.isa, self.width, keys.len());
+        let (job, width, count) = (self.job, self.width, keys.len());
         let (key_stride, value_stride) = (job.key.row_stride(), job.value.row_stride());
-        let scores = &mut scores[..count * width];
-        let key = Rows::strided(self.key.wrapping_add(keys.start * key_stride), count, key_stride, job.depth);
-        let queries = Panels::packed(isa, self.queries, job.depth, width);
-        // SAFETY: the keys lie in their operand, and `scores` has a row for each.
-        unsafe { multiply_block(&key, &queries, 0..width, &Target::plain(scores.as_mut_ptr(), width)) };
-
         let is_cut = keys.start < self.seen_by_all.start || keys.end > self.seen_by_all.end;
-        if is_cut || self.biased || job.scoring.cap.is_some() {
-            dispatch!(isa, |s| self.adjust(s, keys.clone(), is_cut, scores));
-        }
-        dispatch!(isa, |s| self.weigh(s, keys.start, scores));
+        let is_adjusted = is_cut || self.biased || job.scoring.cap.is_some();
+        let (scores, mut old_peaks) = (&mut scores[..count * width], [0.0; MAX_WIDTH]);
+        old_peaks[..width].copy_from_slice(self.peaks);
 
-        let value = Rows::strided(self.value.wrapping_add(keys.start * value_stride), job.value_depth, 1, count);
-        let (value, weights) = (Rows { step: value_stride, ..value }, Panels::packed(isa, scores, count, width));
-        let target = if self.started { Target::accumulate } else { Target::plain };
-        // SAFETY: the values lie in their operand, and `totals` has a row for each of their columns.
-        unsafe { multiply_block(&value, &weights, 0..width, &target(self.totals.as_mut_ptr(), width)) };
+        let left = Rows::strided(self.key.wrapping_add(keys.start * key_stride), count, key_stride, job.depth);
+        let epilogue = if is_adjusted { Epilogue::Nothing } else { Epilogue::Raise(self.peaks) };
+        // SAFETY: the keys lie in their operand.
+        unsafe { Product { left, right: self.queries, width, output: scores, epilogue }.run(s, fetcher) };
+        if is_adjusted {
+            self.adjust(s, keys.clone(), scores);
+        }
+        let shrinks = self.weigh(s, &old_peaks, scores);
+
+        let left = Rows::strided(self.value.wrapping_add(keys.start * value_stride), job.value_depth, 1, count);
+        let epilogue = if self.started { Epilogue::Add(&shrinks) } else { Epilogue::Nothing };
+        let (left, output) = (Rows { step: value_stride, ..left }, &mut *self.totals);
+        // SAFETY: the values lie in their operand.
+        unsafe { Product { left, right: scores, width, output, epilogue }.run(s, fetcher) };
         self.started = true;
     }
 
-    /// Applies the cap, the mask and, if some row's span ends among these keys, the spans.
+    /// Applies the cap, the mask and the spans, and raises the peaks.
     #[inline(always)]
-    fn adjust<S: Simd>(&self, s: S, keys: Range<usize>, is_cut: bool, scores: &mut [f32]) {
+    fn adjust<S: Simd>(&mut self, s: S, keys: Range<usize>, scores: &mut [f32]) {
         if let Some(cap) = self.job.scoring.cap {
             for scores in scores.chunks_exact_mut(S::LANES) {
                 (tanh(s.load(scores) * cap.recip()) * cap).store(scores);
@@ -166,61 +169,43 @@ impl<'a> Panel<'a> {
                     }
                 }
             }
-            if is_cut {
-                let (start, end) = (s.load_i32(&self.bounds[lane..]), s.load_i32(&self.bounds[self.width + lane..]));
-                for (key, scores) in keys.clone().zip(scores.chunks_exact_mut(self.width)) {
-                    let is_seen = end.gt(key as i32) & !start.gt(key as i32);
-                    is_seen.select(s.load(&scores[lane..]), f32::NEG_INFINITY).store(&mut scores[lane..]);
-                }
+            let (start, end) = (s.load_i32(&self.bounds[lane..]), s.load_i32(&self.bounds[self.width + lane..]));
+            let mut peak = s.load(&self.peaks[lane..]);
+            for (key, scores) in keys.clone().zip(scores.chunks_exact_mut(self.width)) {
+                let is_seen = end.gt(key as i32) & !start.gt(key as i32);
+                let score = is_seen.select(s.load(&scores[lane..]), f32::NEG_INFINITY);
+                score.store(&mut scores[lane..]);
+                peak = score.max(peak);
             }
+            peak.store(&mut self.peaks[lane..]);
         }
     }
 
-    /// Turns scores into weights relative to each row's new peak, and rescales what was relative to the old one.
+    /// Turns scores into weights relative to the new peaks. Returns the factors of what was relative to the old ones.
     #[inline(always)]
-    fn weigh<S: Simd>(&mut self, s: S, first_key: usize, scores: &mut [f32]) {
-        let (job, width, count) = (self.job, self.width, scores.len() / self.width);
-        let (key_stride, value_stride) = (job.key.row_stride(), job.value.row_stride());
-        let next_keys = self.key.wrapping_add((first_key + count) * key_stride);
-        let values = self.value.wrapping_add(first_key * value_stride);
+    fn weigh<S: Simd>(&mut self, s: S, old_peaks: &[f32], scores: &mut [f32]) -> [f32; MAX_WIDTH] {
+        let (width, mut shrinks) = (self.width, [0.0; MAX_WIDTH]);
         for lane in (0..width).step_by(S::LANES) {
-            let (column, old_peak) = (scores[lane..].as_mut_ptr(), s.load(&self.peaks[lane..]));
-            // SAFETY: each of the `count` rows of `scores` has this vector of lanes.
-            let (peak, sum) = unsafe {
-                let mut peaks = [old_peak; 4];
-                for key in (0..count).step_by(peaks.len()) {
-                    for (index, peak) in peaks.iter_mut().enumerate() {
-                        *peak = s.read(column.add((key + index).min(count - 1) * width)).max(*peak);
-                    }
-                }
-                let (peak, mut sum) = (peaks[0].max(peaks[1]).max(peaks[2].max(peaks[3])), s.zero());
-                for key in 0..count {
-                    // These loads would otherwise wait for memory inside the products.
-                    prefetch_far(values.wrapping_add(key * value_stride + lane));
-                    prefetch_far(next_keys.wrapping_add(key * key_stride + lane));
-                    let weight = exp_nonpositive(s.read(column.add(key * width)) - peak);
-                    weight.write(column.add(key * width));
-                    sum += weight;
-                }
-                (peak, sum)
-            };
-            let shrink = exp_nonpositive(old_peak - peak);
-            peak.store(&mut self.peaks[lane..]);
-            s.load(&self.sums[lane..]).mul_add(shrink, sum).store(&mut self.sums[lane..]);
-            if self.started && !shrink.eq(1.0).all() {
-                for totals in self.totals.chunks_exact_mut(width) {
-                    (s.load(&totals[lane..]) * shrink).store(&mut totals[lane..]);
-                }
+            let (peak, mut sum) = (s.load(&self.peaks[lane..]), s.zero());
+            for scores in scores.chunks_exact_mut(width) {
+                let weight = exp_nonpositive(s.load(&scores[lane..]) - peak);
+                weight.store(&mut scores[lane..]);
+                sum += weight;
             }
+            let shrink = exp_nonpositive(s.load(&old_peaks[lane..]) - peak);
+            shrink.store(&mut shrinks[lane..]);
+            s.load(&self.sums[lane..]).mul_add(shrink, sum).store(&mut self.sums[lane..]);
         }
+        shrinks
     }
 
     /// Writes the rows of the output.
-    pub fn finish(&mut self) {
+    #[inline(always)]
+    pub fn finish<S: Simd>(&mut self, s: S) {
         if !self.started {
             self.totals.fill(0.0);
         }
-        dispatch!(self.isa, |s| self.store(s));
+        self.store(s);
         for (row, &sum) in self.rows.iter().zip(&*self.sums) {
             if let Some(filler) = self.job.filler(sum) {
                 // SAFETY: this row of the output is the panel's alone.

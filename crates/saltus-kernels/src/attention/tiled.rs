@@ -1,40 +1,103 @@
 //! Attention for many queries: panels of queries against blocks of keys.
 
+use std::ops::Range;
+
+use super::fetch::Fetcher;
 use super::job::Job;
 use super::panel::Panel;
-use crate::Cpu;
-use crate::matmul::panels::PanelCut;
+use crate::simd::dispatch;
 use crate::threads::with_scratch;
+use crate::{Cpu, Isa};
 
 /// The most scores of a panel against a block. They stay in the first-level cache while the values are weighed.
 const BLOCK_SCORES: usize = 6 << 10;
 const MAX_BLOCK_KEYS: usize = 192;
+/// Blocks are whole tiles of keys.
+const TILE_KEYS: usize = 24;
 /// The most rows that take turns at a block of keys while it is in the cache.
 const TASK_ROWS: usize = 256;
 /// Tasks are made smaller until each thread has this many, since a mask makes them unequal.
-const TASKS_PER_THREAD: usize = 8;
+const TASKS_PER_THREAD: usize = 4;
+
+/// Part `index` of `count` nearly equal parts of `0..len`.
+fn part(len: usize, count: usize, index: usize) -> Range<usize> {
+    len * index / count..len * (index + 1) / count
+}
+
+/// How a job is cut. Only the number of tasks depends on the threads.
+struct Cut<'a> {
+    isa: Isa,
+    job: &'a Job<'a>,
+    /// The most lanes in a panel.
+    width: usize,
+    block_keys: usize,
+    /// The vectors of rows, the panels and the tasks in each unit.
+    vectors: usize,
+    panels: usize,
+    tasks: usize,
+}
 
 pub(super) fn run(cpu: Cpu, job: &Job) {
-    let cut = PanelCut::new(cpu.isa, job.rows());
     let cpu = cpu.for_work(job.work_per_score().saturating_mul(job.rows() * job.keys.max(32)) / 8);
-    let task_panels = (job.units * cut.count() / (cpu.threads * TASKS_PER_THREAD)).clamp(1, TASK_ROWS / cut.width);
-    let unit_tasks = cut.count().div_ceil(task_panels);
-    let blocks = job.keys.div_ceil((BLOCK_SCORES / cut.width).min(MAX_BLOCK_KEYS));
-    let block_keys = job.keys.div_ceil(blocks.max(1)).max(1).next_multiple_of(12);
-    let widest = cut.width + cpu.isa.lanes();
-    let scratch_len = widest * (block_keys + task_panels * Panel::floats_per_row(job));
-    cpu.for_each(job.units * unit_tasks, |task| {
-        // Later queries come first: under a causal mask they are the slowest.
-        let (unit, first) = (task / unit_tasks, (unit_tasks - 1 - task % unit_tasks) * task_panels);
-        with_scratch(scratch_len, |scratch: &mut [f32]| {
-            let (scores, mut room) = scratch.split_at_mut(widest * block_keys);
-            let mut panels: Vec<_> = (first..cut.count().min(first + task_panels))
-                .map(|index| Panel::new(cpu.isa, job, unit, cut.start(index)..cut.start(index + 1), &mut room))
-                .collect();
-            for start in (0..job.keys).step_by(block_keys) {
-                panels.iter_mut().for_each(|panel| panel.attend(start..start + block_keys, scores));
-            }
-            panels.iter_mut().for_each(Panel::finish);
+    let (isa, width) = (cpu.isa, cpu.isa.lanes() * cpu.isa.registers() / 8);
+    let blocks = job.keys.div_ceil((BLOCK_SCORES / width).min(MAX_BLOCK_KEYS));
+    let block_keys = job.keys.div_ceil(blocks.max(1)).max(1).next_multiple_of(TILE_KEYS);
+    let (vectors, panels) = (job.rows().div_ceil(isa.lanes()), job.rows().div_ceil(width));
+    let wanted = if cpu.threads > 1 { (cpu.threads * TASKS_PER_THREAD).div_ceil(job.units) } else { 1 };
+    let tasks = wanted.clamp(job.rows().div_ceil(TASK_ROWS), panels);
+    let cut = Cut { isa, job, width, block_keys, vectors, panels, tasks };
+    let scratch_len = width * (block_keys + panels.div_ceil(tasks) * Panel::floats_per_row(job));
+    cpu.for_each(job.units * tasks, |task| with_scratch(scratch_len, |scratch| cut.run(task, scratch)));
+}
+
+impl Cut<'_> {
+    /// The unit and the panels of a task. Later queries come first: under a causal mask they are the slowest.
+    fn locate(&self, task: usize) -> (usize, Range<usize>) {
+        (task / self.tasks, part(self.panels, self.tasks, self.tasks - 1 - task % self.tasks))
+    }
+
+    /// The lanes of some panels, which may run past the last row.
+    fn lanes(&self, panels: Range<usize>) -> Range<usize> {
+        let start = |panel| part(self.vectors, self.panels, panel).start * self.isa.lanes();
+        start(panels.start)..start(panels.end)
+    }
+
+    fn run(&self, task: usize, scratch: &mut [f32]) {
+        let (job, block_keys, (unit, indices)) = (self.job, self.block_keys, self.locate(task));
+        let (scores, mut room) = scratch.split_at_mut(self.width * block_keys);
+        let panel = |index| Panel::new(job, unit, self.lanes(index..index + 1), &mut room);
+        let mut panels: Vec<_> = indices.clone().map(panel).collect();
+        let start = panels.iter().map(|panel| panel.seen_by_any.start).min().unwrap_or(0);
+        let end = panels.iter().map(|panel| panel.seen_by_any.end).max().unwrap_or(0);
+        let mut blocks = (start / block_keys..end.div_ceil(block_keys))
+            .map(|block| block * block_keys..end.min((block + 1) * block_keys))
+            .peekable();
+        let mut fetcher = Fetcher::default();
+        if let Some(first) = blocks.peek() {
+            job.memory_strips(unit, first.clone()).into_iter().for_each(|mut strip| strip.fetch(TILE_KEYS));
+            fetcher.0.extend(job.memory_strips(unit, (first.start + TILE_KEYS).min(first.end)..first.end));
+        }
+        dispatch!(self.isa, |s| for panel in &mut panels {
+            panel.load_queries(s);
         });
-    });
+        while let Some(block) = blocks.next() {
+            match blocks.peek() {
+                Some(next) => fetcher.0.extend(job.memory_strips(unit, next.clone())),
+                None => fetcher.0.extend(job.output_strips(unit, self.lanes(indices.clone()))),
+            }
+            // A thread's next task is usually the next one.
+            if block.end == end {
+                let (unit, panels) = self.locate(task + 1);
+                fetcher.0.extend(job.query_strips(unit, self.lanes(panels)));
+                fetcher.0.extend(job.memory_strips(unit, 0..block_keys.min(job.keys)));
+            }
+            dispatch!(self.isa, |s| for panel in &mut panels {
+                panel.attend(s, block.clone(), scores, &mut fetcher);
+            });
+            fetcher.0.clear();
+        }
+        dispatch!(self.isa, |s| for panel in &mut panels {
+            panel.finish(s);
+        });
+    }
 }

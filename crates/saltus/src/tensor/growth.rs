@@ -9,45 +9,38 @@ use std::sync::atomic::Ordering;
 
 use saltus_kernels::Layout;
 
-use super::{DType, Device, Storage, Tensor, TensorMut, byte_size};
+use super::{Device, Tensor, TensorMut};
 use crate::Result;
 
 /// The axis that a cache grows along.
 const ENTRIES: usize = 2;
-const MIN_STEP: usize = 128;
+/// Room that is never written takes no memory, while each move costs a pass over the cache.
+const MIN_STEP: usize = 256;
 
 /// The entries that a cache of `len` has room for. Every length up to that gives the same answer.
 fn capacity(len: usize) -> usize {
     len.next_multiple_of((len.next_power_of_two() / 4).max(MIN_STEP))
 }
 
-/// The layout of a cache of `shape` together with its room.
-fn whole_layout(mut shape: [usize; 4]) -> Layout {
-    shape[ENTRIES] = capacity(shape[ENTRIES]);
-    Layout::contiguous(&shape)
-}
-
 impl Tensor {
-    /// A cache with room to grow, every element of which `fill` must write.
-    pub(crate) fn build_cache(
-        dtype: DType,
-        shape: [usize; 4],
-        memory_limit: usize,
-        fill: impl FnOnce(TensorMut) -> Result<()>,
-    ) -> Result<Self> {
-        let whole = whole_layout(shape);
-        byte_size(dtype, whole.len(), memory_limit)?;
-        let storage = Storage::allocate(dtype, whole.len())?;
-        storage.claimed.store(shape[ENTRIES], Ordering::Relaxed);
-        let mut cache = Self { storage, dtype, layout: whole.narrow(ENTRIES, 0, shape[ENTRIES]) };
-        fill(cache.view_mut().expect("a new tensor is not shared"))?;
-        Ok(cache)
+    /// The layout of a cache of `shape` together with its room.
+    pub(crate) fn cache_layout(mut shape: [usize; 4]) -> Layout {
+        shape[ENTRIES] = capacity(shape[ENTRIES]);
+        Layout::contiguous(&shape)
+    }
+
+    /// The first `len` entries of a new tensor in their [`Tensor::cache_layout`], with the rest as room to grow.
+    pub(crate) fn into_cache(mut self, len: usize) -> Self {
+        let is_whole = self.layout == Layout::contiguous(self.shape()) && self.shape()[ENTRIES] == capacity(len);
+        assert!(is_whole && self.device() == Device::Cpu && self.view_mut().is_some(), "not a new cache");
+        self.storage.claimed.store(len, Ordering::Relaxed);
+        self.relaid(self.layout.narrow(ENTRIES, 0, len))
     }
 
     /// This cache with `added` more entries, which `fill` must write, on the same storage. `None` if they are not free.
     pub(crate) fn grow_cache(&self, added: usize, fill: impl FnOnce(TensorMut) -> Result<()>) -> Result<Option<Self>> {
         let Ok(shape) = <[usize; 4]>::try_from(self.shape()) else { return Ok(None) };
-        let (len, whole) = (shape[ENTRIES], whole_layout(shape));
+        let (len, whole) = (shape[ENTRIES], Self::cache_layout(shape));
         let has_room = len > 0 && added <= capacity(len) - len && self.layout == whole.narrow(ENTRIES, 0, len);
         // Only the count is at stake: whoever passes the grown tensor to another thread publishes its elements.
         let claim = || self.storage.claimed.compare_exchange(len, len + added, Ordering::Relaxed, Ordering::Relaxed);
@@ -55,7 +48,7 @@ impl Tensor {
             return Ok(None);
         }
         let tail = Cow::Owned(whole.narrow(ENTRIES, len, added));
-        // SAFETY: only `build_cache` makes storage with claimed entries, and this layout is the one that it gave it.
+        // SAFETY: only `into_cache` makes storage with claimed entries, and this layout is the one that it gave it.
         // So the tail lies in the storage, no tensor sees it, and the claim makes it this call's alone.
         fill(unsafe { TensorMut::from_raw(self.storage.address(), self.dtype, tail, Device::Cpu) })?;
         Ok(Some(Self {
@@ -69,16 +62,20 @@ impl Tensor {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Cpu;
     use crate::tensor::copy;
+    use crate::{Cpu, DType};
 
     fn filled_with(value: f32) -> impl FnOnce(TensorMut) -> Result<()> {
         move |target| copy(Cpu::serial(), &Tensor::new(vec![value; target.len()], target.shape())?.view(), target)
     }
 
+    fn ones(shape: [usize; 4]) -> Tensor {
+        Tensor::build(DType::F32, Tensor::cache_layout(shape), filled_with(1.0)).unwrap().into_cache(shape[ENTRIES])
+    }
+
     #[test]
     fn only_the_first_continuation_grows_in_place() {
-        let cache = Tensor::build_cache(DType::F32, [1, 2, 2, 1], usize::MAX, filled_with(1.0)).unwrap();
+        let cache = ones([1, 2, 2, 1]);
         let grown = cache.grow_cache(1, filled_with(2.0)).unwrap().unwrap();
         assert!(grown.shares_storage(&cache));
         assert!(cache.grow_cache(1, filled_with(3.0)).unwrap().is_none());
@@ -88,7 +85,7 @@ mod tests {
 
     #[test]
     fn full_caches_other_views_and_ordinary_tensors_do_not_grow() {
-        let cache = Tensor::build_cache(DType::F32, [1, 4, 3, 2], usize::MAX, filled_with(1.0)).unwrap();
+        let cache = ones([1, 4, 3, 2]);
         assert!(cache.grow_cache(MIN_STEP, filled_with(2.0)).unwrap().is_none());
         let alternate_heads = cache.relaid(cache.layout().slice(1, 0, 2, 2));
         for other in [alternate_heads, cache.contiguous(Cpu::serial()).unwrap()] {

@@ -73,8 +73,9 @@ fn grown(context: &Context, past: &Tensor, new: &TensorView) -> Result<Tensor> {
     if let Some(grown) = past.grow_cache(new.shape()[2], |tail| context.copy(new, tail))? {
         return Ok(grown);
     }
-    let shape = shape_like(new, past.shape()[2] + new.shape()[2]);
-    Tensor::build_cache(DType::F32, shape, context.memory_limit, |present| join(context, &past.view(), new, present))
+    let len = past.shape()[2] + new.shape()[2];
+    let layout = Tensor::cache_layout(shape_like(new, len));
+    Ok(context.build(DType::F32, layout, |whole| join(context, &past.view(), new, whole))?.into_cache(len))
 }
 
 fn copied_and_attended(

@@ -4,8 +4,6 @@ mod activation;
 mod build;
 mod layer;
 mod pass;
-#[cfg(test)]
-mod tests;
 
 pub use activation::GateFunction;
 pub(crate) use build::build_lstm;

@@ -49,22 +49,38 @@ fn unscaled(patch: &mut Patch, value: ValueId, views_left: usize) -> Option<(Val
 
 pub(super) fn repeated_heads(patch: &mut Patch, node: &Node) -> Option<()> {
     let op = uncached(node)?;
-    let heads = patch.fact(node.input(Attention::QUERY)?).size(1).filter(|&heads| heads > 1)?;
-    let [key, value] = [Attention::KEY, Attention::VALUE].map(|slot| unrepeated(patch, node.input(slot)?, heads));
+    let query = node.input(Attention::QUERY)?;
+    let [key, value] = [Attention::KEY, Attention::VALUE].map(|slot| unrepeated(patch, node.input(slot)?, query));
     let (key, value) = key.zip(value)?;
     require(patch.fact(key).size(1) == patch.fact(value).size(1))?;
     rebuild(patch, node, op, &[(Attention::KEY, key), (Attention::VALUE, value)]).map(drop)
 }
 
-/// The tensor whose heads `repeated` holds several times each, for a total of `heads`.
-fn unrepeated(patch: &mut Patch, repeated: ValueId, heads: usize) -> Option<ValueId> {
+/// Whether two sizes have a symbol in common and are equal whenever all open sizes are.
+///
+/// Exporters take a size from any input that has it, while here each input has symbols of its own.
+fn is_same_size(a: &Dim, b: &Dim) -> bool {
+    let (mut symbols, mut is_related) = (Vec::new(), false);
+    a.for_each_symbol(&mut |symbol| symbols.push(symbol.clone()));
+    b.for_each_symbol(&mut |symbol| is_related |= symbols.contains(symbol));
+    let agree_at = |size| a.evaluate(&|_| Some(size)).is_some_and(|value| b.evaluate(&|_| Some(size)) == Some(value));
+    a == b || is_related && agree_at(2) && agree_at(1009)
+}
+
+/// The tensor whose heads `repeated` holds several times each, once for each head of `query`.
+fn unrepeated(patch: &mut Patch, repeated: ValueId, query: ValueId) -> Option<ValueId> {
+    let heads = patch.fact(query).size(1).filter(|&heads| heads > 1)?;
     let expanded = patch.made_by::<Reshape>(repeated)?.input(0)?;
     let spaced = patch.made_by::<Expand>(expanded)?.input(0)?;
     let [batch, groups, one, keys, depth] = patch.fact(spaced).shape()? else { return None };
+    let [wide_batch, .., wide_keys, _] = patch.fact(expanded).shape()? else { return None };
     let copies = Dim::from(heads.checked_div(groups.size()?)?);
-    let has_shape = |value, shape: &[&Dim]| patch.fact(value).shape().is_some_and(|own| own.iter().eq(shape.to_vec()));
+    let has_shape = |value, shape: &[&Dim]| {
+        let own = patch.fact(value).shape().filter(|own| own.len() == shape.len());
+        own.is_some_and(|own| own.iter().zip(shape).all(|(a, b)| is_same_size(a, b)))
+    };
     require(*one == 1 && has_shape(expanded, &[batch, groups, &copies, keys, depth]))?;
-    require(has_shape(repeated, &[batch, &heads.into(), keys, depth]))?;
+    require(has_shape(repeated, &[wide_batch, &heads.into(), wide_keys, depth]))?;
     let source = patch.made_by::<Reshape>(spaced).and_then(|spacing| spacing.input(0));
     source.filter(|&source| has_shape(source, &[batch, groups, keys, depth])).or_else(|| {
         let axis = patch.ints(&[2]);

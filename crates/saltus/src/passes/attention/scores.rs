@@ -19,6 +19,8 @@ const NEGLIGIBLE: f32 = -1e4;
 enum Step {
     Scale(f32),
     Tanh,
+    /// The product has the keys first.
+    Transpose,
     Add(ValueId),
     /// An addition between two reshapes, of which this is the second and `split` the result of the first.
     AddReshaped {
@@ -83,6 +85,9 @@ fn trace(patch: &Patch, value: ValueId, steps_left: usize) -> Option<([ValueId; 
     if let Some(operands) = binary(&node, Binary::Add) {
         return either_order(operands).find_map(|[earlier, mask]| after(earlier, Step::Add(mask)));
     }
+    if let Some(earlier) = transposed(patch, &node) {
+        return after(earlier, Step::Transpose);
+    }
     if node.op.downcast::<Where>().is_some() {
         return [(true, 1, 2), (false, 2, 1)].into_iter().find_map(|(fills_where, fill, scores)| {
             let (condition, scores) = (node.input(0)?, node.input(scores)?);
@@ -128,6 +133,11 @@ impl Scores {
                 }
             }
             Step::Tanh => require(self.mask.is_none() && self.cap.replace(1.0).is_none())?,
+            Step::Transpose => {
+                require(self.mask.is_none())?;
+                (self.query, self.transposed_key) =
+                    (transpose(patch, self.transposed_key)?, transpose(patch, self.query)?);
+            }
             Step::Add(mask) => self.add(patch, mask)?,
             Step::AddReshaped { mask, split, ref merge } => {
                 let shape = self.shape_of(patch, split)?;

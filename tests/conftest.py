@@ -2,7 +2,6 @@ import os
 from pathlib import Path
 
 import pytest
-
 import saltus
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

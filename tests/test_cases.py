@@ -4,9 +4,8 @@ import json
 from pathlib import Path
 
 import pytest
-from judging import assert_same, tensors
-
 import saltus
+from judging import assert_same, tensors
 
 CASES = Path(__file__).parent / "cases"
 TRAPS = sorted(model.parent for model in CASES.glob("traps/*/model.onnx"))
@@ -26,7 +25,7 @@ def test_trap(folder):
 @pytest.mark.parametrize("case", BAD, ids=lambda case: case["name"])
 def test_bad_file_is_refused_with_its_cause(case):
     folder = CASES / "bad" / case["name"]
-    with pytest.raises(Exception) as refusal:  # noqa: B017, PT011 - the message is what is checked
+    with pytest.raises(Exception) as refusal:
         saltus.InferenceSession(str(folder / "model.onnx")).run(None, tensors(folder / "test_data_set_0", "input"))
     message = str(refusal.value).replace(str(folder), "").lower()
     assert any(word in message for word in case["keywords"]), message

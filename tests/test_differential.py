@@ -7,10 +7,9 @@ import os
 
 import numpy as np
 import pytest
+import saltus
 from differential import common, images, sequences
 from differential.builder import Builder
-
-import saltus
 
 SEEDS = range(*map(int, os.environ.get("SALTUS_TEST_SEEDS", "0:400").split(":")))
 SIZES = {

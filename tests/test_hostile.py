@@ -5,9 +5,8 @@ import time
 import numpy as np
 import onnx
 import pytest
-from onnx import TensorProto, helper, parser
-
 import saltus
+from onnx import TensorProto, helper, parser
 
 HEADER = '<ir_version: 10, opset_import: ["" : 20, "local" : 1]>'
 

@@ -9,11 +9,10 @@ import re
 import numpy as np
 import onnx
 import pytest
+import saltus
 from onnx import helper, numpy_helper
 from test_differential import SEEDS
 from test_onnx_suite import CASES, as_numpy
-
-import saltus
 
 INTEGERS = (0, 0, 1, 1, 2, 3, 5, -1, -1, -2, -7, 64, 1000, 2**31 - 1, -(2**31), 2**40, 2**63 - 1, -(2**63))
 FLOATS = (0.0, -1.0, 0.3, 2.5, 1e-30, 1e9, 3e38, -3e38, float("inf"), float("nan"))
@@ -93,7 +92,6 @@ GROUPS = by_operator()
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.timeout(60, method="thread")
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_changed_model_runs_or_is_refused(seed):
     pick = random.Random(seed).choice

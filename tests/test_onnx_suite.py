@@ -1,17 +1,16 @@
 """The operator tests that the `onnx` package generates."""
 
 import re
-import tomllib
 import warnings
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+import saltus
+import tomllib
 from judging import assert_same
 from onnx.backend.test.case.node import collect_testcases
-
-import saltus
 
 KNOWN_FAILURES = tomllib.loads(Path(__file__).with_name("known_failures.toml").read_text())["failure"]
 

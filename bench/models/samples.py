@@ -11,7 +11,7 @@ TEXT = (
     "One morning a small boat arrived with no crew aboard, its sails neatly folded and a kettle "
     "still warm on the stove. Nobody in the village could explain it, though everyone had a theory, "
     "and the story was told so often that by spring the boat had become a three-masted schooner."
-).split()
+)
 
 
 def photos(height: int, width: int, count: int = 1, normalise: bool = False) -> Array:
@@ -45,6 +45,6 @@ def sentences(repo: str, lengths: list[int]) -> Inputs:
     mask = np.zeros_like(ids)
     for row, length in enumerate(lengths):
         tokenizer.enable_truncation(length)
-        ids[row, :length] = tokenizer.encode(" ".join((TEXT * 8)[row:])).ids
+        ids[row, :length] = tokenizer.encode(" ".join((TEXT.split() * 8)[row:])).ids
         mask[row, :length] = 1
     return {"input_ids": ids, "attention_mask": mask}

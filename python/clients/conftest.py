@@ -49,6 +49,8 @@ def answers(tmp_path_factory):
 
 
 def pytest_terminal_summary(terminalreporter):
+    if not TIMES:
+        return
     write = terminalreporter.write_line
     write(f"{'milliseconds':12} {'load and first answer':>32} {'each later answer':>32}")
     write(f"{'':12}" + f" {'onnxruntime':>14} {'saltus':>9} {'ratio':>7}" * 2)

@@ -17,9 +17,9 @@ def test_boxes_match(size, detector, root, tmp_path):
     # PNG, since JPEG decoders differ in their last bits.
     picture = tmp_path / "picture.png"
     Image.open(ASSETS / "bus.jpg").resize(size).save(picture)
-    expected = YOLO(detector, task="detect")(picture, conf=0.05, max_det=20, verbose=False)[0].boxes.data.numpy()
+    expected = YOLO(detector, task="detect")(picture, max_det=20, verbose=False)[0].boxes.data.numpy()
     saltus = ["saltus"] if shutil.which("saltus") else ["cargo", "run", "--release", "-p", "saltus-cli", "--"]
-    command = [*saltus, "detect", detector, picture, "--conf", "0.05", "--max-det", "20"]
+    command = [*saltus, "detect", detector, picture, "--max-det", "20"]
     found = json.loads(subprocess.run(command, cwd=root, stdout=subprocess.PIPE, check=True).stdout)["detections"]
     got = np.array([[*box["box"], box["confidence"], box["class"]] for box in found])
     assert len(got) == 20

@@ -31,8 +31,7 @@ def ultralytics():
 
     def load():
         model = YOLO(ZOO / "yolov8n/model.onnx", task="detect")
-        # The zoo's weights are seeded, not trained, so its confidences are low.
-        return lambda: model(ASSETS / "bus.jpg", conf=0.05, max_det=20, verbose=False)[0].boxes.data.numpy()
+        return lambda: model(ASSETS / "bus.jpg", max_det=20, verbose=False)[0].boxes.data.numpy()
 
     return load
 
@@ -61,7 +60,7 @@ def magika():
 
     files = [
         Path(json.__file__).read_bytes(),
-        json.dumps({"lines": LINES * 20}).encode(),
+        json.dumps({"lines": LINES * 20}, indent=2).encode(),
         Path(sys.executable).read_bytes(),
     ]
 

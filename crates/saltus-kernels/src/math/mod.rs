@@ -26,7 +26,7 @@ pub use map::{Input, MAX_INPUTS, each, map, map_many, map_rows, map2, map3};
 pub use norm::{LocalResponse, RowNorm};
 pub use number::Number;
 pub use program::{Program, Step};
-pub use reduce::{Reduction, reduce};
+pub use reduce::{Reduction, reduce, reduce_rows};
 pub use scan::{Cumulative, Extreme, Running};
 pub use softmax::{softmax, softmax_f64};
 pub use unary::{Unary, unary};

@@ -81,6 +81,18 @@ pub fn reduce<T: Number>(cpu: Cpu, reduction: Reduction, x: View<T>, y: ViewMut<
     unsafe { Plan::new(cpu.isa, &x, &y, size_of::<T>()).run(cpu.for_work(x.len()), &starts, &arithmetic) }
 }
 
+/// Reduces the rows of `x`, one for each element of `y`, on the calling thread. It spares small work [`reduce`]'s plan.
+///
+/// # Panics
+/// If `x` is empty, or does not make rows of one length.
+pub fn reduce_rows<T: Number>(isa: Isa, reduction: Reduction, x: &[T], y: &mut [T]) {
+    assert!(!x.is_empty() && x.len().is_multiple_of(y.len()), "{} elements are not {} rows", x.len(), y.len());
+    let (fold, len) = (reduction.fold(), x.len() / y.len());
+    y.fill(fold.identity());
+    T::fold(isa, fold, Rows::packed(x, len), y);
+    reduction.finish(y, len);
+}
+
 struct Typed<T> {
     reduction: Reduction,
     element: PhantomData<T>,

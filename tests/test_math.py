@@ -7,9 +7,8 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from onnx import helper
-
 import saltus
+from onnx import helper
 
 RANDOM = np.random.default_rng(0)
 

@@ -1,11 +1,12 @@
 //! Convolution of each channel with a filter of its own.
 
 use super::job::Job;
-use super::sweep::{Fold, Row, for_each_row};
+use super::image::{Image, Pixel};
+use super::sweep::{Fold, Group, Sweep};
 use crate::math::Activation;
 use crate::simd::{F32, MAX_LANES, Simd, dispatch};
 use crate::threads::with_scratch;
-use crate::{Buffer, Cpu, Isa};
+use crate::{Buffer, Cpu};
 
 /// Weights as `[channels / MAX_LANES][taps][MAX_LANES]`, so that a vector of channels finds its taps together.
 pub(super) struct Depthwise {
@@ -29,29 +30,29 @@ impl Depthwise {
     }
 
     pub fn run(&self, cpu: Cpu, job: &Job) {
-        let (input, output) = (job.input.channels_last(), &job.output);
-        let unbounded = [f32::NEG_INFINITY, f32::INFINITY];
-        // Clamping is cheap enough for the loop itself. Anything else takes a second pass over the row.
-        let bounds = match job.activation {
-            _ if job.residual.is_some() => None,
-            Activation::Identity => Some(unbounded),
-            Activation::Relu => Some([0.0, f32::INFINITY]),
-            Activation::Clip { low, high } => Some([low, high]),
-            _ => None,
-        };
-        let fold =
-            Weighted { weights: &self.weights, taps: self.taps, bias: job.bias, bounds: bounds.unwrap_or(unbounded) };
-        let padded = output.channels.next_multiple_of(cpu.isa.lanes());
-        for_each_row(cpu, &input, &job.window, output.sizes, &|row| {
-            if bounds.is_some() {
-                // SAFETY: no other task has this part of the output.
-                return unsafe { fold.row(cpu.isa, row, output.at(row.first), output.strides[3]) };
-            }
-            // SAFETY: the scratch holds the row, and no other task has this part of the output.
-            with_scratch(row.len * padded, |sums: &mut [f32]| unsafe {
-                let sums = sums.as_mut_ptr();
-                fold.row(cpu.isa, row, sums, padded);
-                dispatch!(cpu.isa, |s| job.finish(s, sums, row.first, [row.len, 1], 0..output.channels));
+        let sweep = Sweep { input: job.input.channels_last(), window: job.window, output: job.output };
+        let is_cheap = matches!(job.activation, Activation::Identity | Activation::Relu | Activation::Clip { .. } | Activation::HardSwish);
+        let is_staged = !is_cheap || job.residual.is_some();
+        let padded = job.output.channels.next_multiple_of(cpu.isa.lanes());
+        sweep.for_each_block(cpu, |block| {
+            with_scratch(if is_staged { sweep.strip() * padded } else { 0 }, |sums: &mut [f32]| {
+                let activation = if is_staged { Activation::Identity } else { job.activation };
+                let staged = is_staged.then_some((sums.as_mut_ptr(), padded));
+                let fold = Weighted { weights: &self.weights, taps: self.taps, bias: job.bias, activation, staged, job };
+                macro_rules! fold {
+                    ($taps:literal, $stride:literal) => {
+                        // SAFETY: the block and the scratch, which holds a strip, are this task's alone.
+                        dispatch!(cpu.isa, |s| unsafe { sweep.fold::<_, $taps, $stride>(s, fold, block) })
+                    };
+                }
+                match sweep.dense_shape() {
+                    Some((3, 1)) => fold!(3, 1),
+                    Some((3, 2)) => fold!(3, 2),
+                    Some((5, 1)) => fold!(5, 1),
+                    Some((5, 2)) => fold!(5, 2),
+                    Some((7, 1)) => fold!(7, 1),
+                    _ => fold!(1, 1),
+                }
             });
         });
     }
@@ -62,28 +63,11 @@ struct Weighted<'a> {
     weights: &'a [f32],
     taps: usize,
     bias: &'a [f32],
-    bounds: [f32; 2],
-}
-
-impl Weighted<'_> {
-    /// # Safety
-    /// As for [`Row::fold`], and the row has as many channels and taps as the filters.
-    unsafe fn row(&self, isa: Isa, row: &Row, target: *mut f32, pixel_stride: usize) {
-        macro_rules! fold {
-            ($taps:literal, $stride:literal) => {
-                // SAFETY: the caller's promise.
-                dispatch!(isa, |s| unsafe { row.fold::<_, $taps, $stride>(s, self, target, pixel_stride) })
-            };
-        }
-        match row.dense_shape() {
-            Some((3, 1)) => fold!(3, 1),
-            Some((3, 2)) => fold!(3, 2),
-            Some((5, 1)) => fold!(5, 1),
-            Some((5, 2)) => fold!(5, 2),
-            Some((7, 1)) => fold!(7, 1),
-            _ => fold!(1, 1),
-        }
-    }
+    /// One that is cheap enough for the loop itself.
+    activation: Activation,
+    /// Where sums wait for any other activation or a residual, and the distance between their pixels.
+    staged: Option<(*mut f32, usize)>,
+    job: &'a Job<'a>,
 }
 
 impl Fold for Weighted<'_> {
@@ -95,7 +79,7 @@ impl Fold for Weighted<'_> {
 
     #[inline(always)]
     fn weight<S: Simd>(&self, s: S, tap: usize, channel: usize) -> F32<S> {
-        // SAFETY: the caller of `Weighted::row` answers for the tap and the channel, which starts a vector.
+        // SAFETY: the job's window has the tap, and the channel starts a vector.
         unsafe { s.read(self.weights.as_ptr().add(position(self.taps, tap, channel))) }
     }
 
@@ -105,7 +89,32 @@ impl Fold for Weighted<'_> {
     }
 
     #[inline(always)]
-    fn end<S: Simd>(&self, value: F32<S>, _column: usize) -> F32<S> {
-        value.clamp(self.bounds[0], self.bounds[1])
+    fn end<S: Simd>(&self, values: &mut Group<S>, _first: Pixel) {
+        macro_rules! apply {
+            ($activation:expr) => {
+                for value in values {
+                    *value = $activation.apply(*value);
+                }
+            };
+        }
+        match self.activation {
+            Activation::Relu => apply!(Activation::Relu),
+            Activation::Clip { low, high } => apply!(Activation::Clip { low, high }),
+            Activation::HardSwish => apply!(Activation::HardSwish),
+            _ => {}
+        }
+    }
+
+    #[inline(always)]
+    fn target(&self, output: &Image<f32>, first: Pixel) -> (*mut f32, usize) {
+        self.staged.unwrap_or((output.at(first), output.strides[3]))
+    }
+
+    #[inline(always)]
+    fn written<S: Simd>(&self, s: S, first: Pixel, len: usize) {
+        if let Some((sums, _)) = self.staged {
+            // SAFETY: the sums are those of these pixels, which are this task's alone.
+            unsafe { self.job.finish(s, sums, first, [len, 1], 0..self.job.output.channels) };
+        }
     }
 }

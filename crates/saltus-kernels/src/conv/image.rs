@@ -112,7 +112,8 @@ impl Block {
     /// The place in the image of one of the block's pixels.
     #[inline(always)]
     pub fn place(&self, pixel: Pixel) -> Pixel {
-        [0, 1, 2, 3].map(|axis| self.first[axis] + pixel[axis])
+        let first = self.first;
+[first[0] + pixel[0], first[1] + pixel[1], first[2] + pixel[2], first[3] + pixel[3]]
     }
 }
 

@@ -3,7 +3,7 @@
 use num_traits::{Bounded, Float};
 
 use super::image::{Blocks, Image, Pixel};
-use super::sweep::{Fold, for_each_row};
+use super::sweep::{Fold, Group, Sweep};
 use super::window::{Window, steps_inside};
 use crate::simd::{F32, Simd, dispatch};
 use crate::{Cpu, View, ViewMut};
@@ -28,25 +28,24 @@ pub fn pool(cpu: Cpu, pooling: Pooling, window: &Window, input: View<f32>, outpu
         return pool_plain(cpu, pooling, window, input, output);
     }
     let (input, output) = operands(&input, &output);
-    let count = |axis: usize, position: usize| divisor(pooling, window, &input, axis, position) as f32;
-    let columns: Vec<f32> = match pooling {
-        Pooling::Average { .. } => (0..output.sizes[3]).map(|column| count(2, column)).collect(),
+    let sweep = Sweep { input, window: *window, output };
+    let counts = [0, 1, 2].map(|axis| match pooling {
+        Pooling::Average { .. } => (0..output.spatial()[axis]).map(|at| divisor(pooling, window, &input, axis, at) as f32).collect(),
         _ => Vec::new(),
-    };
-    for_each_row(cpu, &input, window, output.sizes, &|row| {
+    });
+    sweep.for_each_block(cpu, |block| {
         macro_rules! fold {
-            ($fold:expr, $taps:literal, $stride:literal) => {{
-                let (fold, target) = (&$fold, output.at(row.first));
-                // SAFETY: both views are alive, and no other task has this part of the output.
-                dispatch!(cpu.isa, |s| unsafe { row.fold::<_, $taps, $stride>(s, fold, target, output.strides[3]) })
-            }};
+            ($fold:expr, $taps:literal, $stride:literal) => {
+                // SAFETY: both views are alive, and no other task has the block.
+                dispatch!(cpu.isa, |s| unsafe { sweep.fold::<_, $taps, $stride>(s, $fold, block) })
+            };
         }
-        match (pooling, row.dense_shape()) {
+        match (pooling, sweep.dense_shape()) {
             (Pooling::Max, Some((3, 2))) => fold!(Largest, 3, 2),
             (Pooling::Max, Some((5, 1))) => fold!(Largest, 5, 1),
             (Pooling::Max, _) => fold!(Largest, 1, 1),
             (Pooling::Norm(_), _) => fold!(Length, 1, 1),
-            _ => fold!(Mean { rows: count(0, row.first[1]) * count(1, row.first[2]), columns: &columns }, 1, 1),
+            _ => fold!(Mean(&counts), 1, 1),
         }
     });
 }
@@ -80,19 +79,11 @@ impl Fold for Largest {
     fn step<S: Simd>(&self, value: F32<S>, input: F32<S>, _weight: F32<S>) -> F32<S> {
         input.max(value)
     }
-
-    #[inline(always)]
-    fn end<S: Simd>(&self, value: F32<S>, _column: usize) -> F32<S> {
-        value
-    }
 }
 
-/// The divisor is the product of the number of rows and the number of columns that count.
+/// Holds, for each position along each axis, the number of taps that count.
 #[derive(Clone, Copy)]
-struct Mean<'a> {
-    rows: f32,
-    columns: &'a [f32],
-}
+struct Mean<'a>(&'a [Vec<f32>; 3]);
 
 impl Fold for Mean<'_> {
     #[inline(always)]
@@ -106,8 +97,11 @@ impl Fold for Mean<'_> {
     }
 
     #[inline(always)]
-    fn end<S: Simd>(&self, value: F32<S>, column: usize) -> F32<S> {
-        value / (self.rows * self.columns[column])
+    fn end<S: Simd>(&self, values: &mut Group<S>, [_, layer, row, column]: Pixel) {
+        let rows = self.0[0][layer] * self.0[1][row];
+        for (index, value) in values.iter_mut().enumerate() {
+            *value = *value / (rows * self.0[2].get(column + index).unwrap_or(&1.0));
+        }
     }
 }
 
@@ -126,8 +120,10 @@ impl Fold for Length {
     }
 
     #[inline(always)]
-    fn end<S: Simd>(&self, value: F32<S>, _column: usize) -> F32<S> {
-        value.sqrt()
+    fn end<S: Simd>(&self, values: &mut Group<S>, _first: Pixel) {
+        for value in values {
+            *value = value.sqrt();
+        }
     }
 }
 

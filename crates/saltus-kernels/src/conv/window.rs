@@ -23,6 +23,7 @@ impl WindowAxis {
     pub const POINT: Self = Self { kernel: 1, stride: 1, dilation: 1, pads: [0, 0] };
 
     /// The number of positions from the first tap to the last.
+    #[inline]
     pub fn extent(&self) -> usize {
         (self.kernel - 1) * self.dilation + 1
     }
@@ -39,7 +40,7 @@ impl WindowAxis {
     }
 
     /// The taps of the window of `output` that fall on an input of `size` positions.
-    #[inline]
+    #[inline(always)]
     pub fn taps_inside(&self, output: usize, size: usize) -> Range<usize> {
         steps_inside(self.position(output, 0), self.dilation, self.kernel, size)
     }
@@ -51,7 +52,10 @@ pub(crate) fn steps_inside(first: isize, step: usize, count: usize, size: usize)
     if first >= 0 && first as usize + count.saturating_sub(1) * step < size {
         return 0..count;
     }
-    let steps_to = |position: isize| ((position - first).max(0) as usize).div_ceil(step).min(count);
+    let steps_to = |position: isize| {
+        let distance = (position - first).max(0) as usize;
+        count.min(if step == 1 { distance } else { distance.div_ceil(step) })
+    };
     steps_to(0)..steps_to(size as isize)
 }
 

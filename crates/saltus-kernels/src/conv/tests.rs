@@ -141,7 +141,10 @@ impl Case {
         let mut index = 0;
         while index < plans.get() {
             self.check(input, |cpu, convolution, fused, output| {
-                let Weights::Filters(filters) = &convolution.weights else { panic!("not packed as filters") };
+                let Weights::Filters(filters) = &convolution.weights else {
+                    assert_eq!(cpu.isa, Isa::Portable, "not packed as filters");
+                    return convolution.run(cpu, &self.window(), input.view(), fused, output);
+                };
                 let job = convolution.job(&self.window(), &input.view(), fused, &output);
                 plans.set(winograd::Plan::candidates(cpu.isa, &job).count());
                 let plan = winograd::Plan::candidates(cpu.isa, &job).nth(index).expect("a plan");
@@ -279,7 +282,7 @@ fn winograd_keeps_its_factors_over_many_blocks() {
     let axis = WindowAxis { kernel: 3, pads: [1, 1], ..WindowAxis::POINT };
     let (activation, combine) = (Activation::Relu, None);
     let case = Case { axes: vec![(axis, 42); 2], batch: 1, groups: 1, channels: [5, 97], gap: 0, activation, combine };
-    assert_eq!(case.check_winograd(&case.input()), 2);
+    assert_eq!(case.check_winograd(&case.input()), if Isa::best() == Isa::Portable { 1 } else { 3 });
 }
 
 #[test]

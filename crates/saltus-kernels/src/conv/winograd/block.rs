@@ -1,28 +1,25 @@
 //! One block of tiles on one thread: transform, multiply, transform back.
 
 use std::ops::Range;
-use std::ptr::null;
 
-use super::outliers::{SUSPECT_ENERGY, convolve_tile, spoils_tile};
-use super::products::{Products, SPARE_TILES};
+use super::outliers::{ORDINARY, convolve_tile, spoils_tile};
+use super::products::{Products, SPARE_TILES, height};
 use super::tiles::Run;
-use super::transform::{Lines, to_factors, to_outputs, to_points, whole_to_points};
+use super::transform::{Grid, SLICE, Spectrum};
 use super::{Plan, knob};
 use crate::Isa;
 use crate::conv::filters::GroupFilters;
-use crate::conv::image::pieces;
+use crate::conv::image::{Image, pieces};
 use crate::conv::job::Job;
-use crate::simd::{MAX_LANES, Simd, dispatch};
+use crate::simd::dispatch;
 use crate::threads::with_scratch;
 
-/// The elements between the two passes of a transform, which stay in the level 1 cache.
-const HALFWAY_ELEMENTS: usize = 12 << 10;
-/// The input channels that are transformed together.
-const CHANNELS_TOGETHER: usize = 64;
+/// The sums that wait for the epilogue, in the level 1 cache.
+const STAGED_ELEMENTS: usize = 4 << 10;
 
 /// A distance of at least `len` at which many lines do not compete for the same sets of a cache.
 fn spaced(len: usize) -> usize {
-    (len.div_ceil(MAX_LANES) | 1) * MAX_LANES
+    (len.div_ceil(SLICE) | 1) * SLICE
 }
 
 /// A thread's working memory for one job.
@@ -31,179 +28,138 @@ pub(super) struct Worker<'a> {
     plan: &'a Plan,
     job: &'a Job<'a>,
     filters: GroupFilters<'a>,
-    /// The transformed inputs: a line for each point, and an item for each tile.
-    inputs: Lines,
-    /// The products for one panel, as `[points][tiles][columns]`.
-    products: *mut f32,
+    inputs: Spectrum,
+    /// For one panel.
+    sums: Spectrum,
     /// The transformed filters, as `[panels][factors][input channels][columns]`.
     factors: *mut f32,
     /// The panels whose factors are kept.
     kept_panels: Range<usize>,
-    halfway: *mut f32,
+    staged: *mut f32,
     /// The tiles of the block that must be computed directly.
     spoiled: Vec<usize>,
+    /// Cache lines for the products to fetch, which has them arrive while the multipliers are busy.
+    upcoming: Vec<*const f32>,
 }
 
 impl<'a> Worker<'a> {
     /// Lends a worker for tasks of up to `panels` panels.
-    pub fn with(
-        isa: Isa,
-        plan: &'a Plan,
-        job: &'a Job,
-        filters: GroupFilters<'a>,
-        panels: usize,
-        work: impl FnOnce(&mut Self),
-    ) {
-        let (points, block_tiles) = (plan.tiles.points(), plan.block_tiles.min(plan.tiles.count()));
+    pub fn with(isa: Isa, plan: &'a Plan, job: &'a Job, filters: GroupFilters<'a>, panels: usize, work: impl FnOnce(&mut Self)) {
+        let tile_stride = spaced(plan.tiles.points() * SLICE);
+        let slice_stride = spaced((plan.block_tiles.min(plan.tiles.count()) + SPARE_TILES) * tile_stride);
         let widest = plan.cut.ranges().map(|columns| columns.len()).max().unwrap_or(0);
-        let tile_inputs = job.input.channels.next_multiple_of(isa.lanes());
-        let lens = [
-            points * spaced(block_tiles * tile_inputs),
-            points * spaced((block_tiles + SPARE_TILES) * widest),
-            plan.tiles.factors() * spaced(plan.pass_inputs * widest) * if plan.keeps_factors { panels } else { 1 },
-        ];
-        with_scratch(HALFWAY_ELEMENTS + lens.iter().sum::<usize>(), |scratch: &mut [f32]| {
-            let halfway = scratch.as_mut_ptr();
-            let start = halfway.wrapping_add(HALFWAY_ELEMENTS);
-            let inputs = Lines { start, line: lens[0] / points, item: tile_inputs };
-            let (products, factors) = (start.wrapping_add(lens[0]), start.wrapping_add(lens[0] + lens[1]));
-            let (kept_panels, spoiled) = (0..0, Vec::new());
-            work(&mut Self { isa, plan, job, filters, inputs, products, factors, kept_panels, halfway, spoiled });
+        let [inputs_len, sums_len] = [job.input.channels, widest].map(|channels| channels.div_ceil(SLICE) * slice_stride);
+        let factors_len = plan.tiles.factors() * spaced(plan.pass_inputs * widest) * if plan.keeps_factors { panels } else { 1 };
+        with_scratch(STAGED_ELEMENTS + inputs_len + sums_len + factors_len, |scratch: &mut [f32]| {
+            let staged = scratch.as_mut_ptr();
+            let inputs = Spectrum { start: staged.wrapping_add(STAGED_ELEMENTS), slice_stride, tile_stride };
+            let sums = Spectrum { start: inputs.start.wrapping_add(inputs_len), ..inputs };
+            let (factors, kept_panels) = (sums.start.wrapping_add(sums_len), 0..0);
+            let (spoiled, upcoming) = (Vec::new(), Vec::with_capacity(1 << 12));
+            work(&mut Self { isa, plan, job, filters, inputs, sums, factors, kept_panels, staged, spoiled, upcoming });
         });
     }
 
-    /// Computes the outputs of `panels` for the tiles of `block`.
+    /// Computes the outputs of `panels` for the tiles of `block`. The tiles of `next` are likely to follow.
     ///
     /// # Safety
     /// No other task has these outputs, and neither range is longer than the worker was made for.
-    pub unsafe fn run(&mut self, block: Range<usize>, panels: Range<usize>) {
-        let (plan, isa) = (self.plan, self.isa);
-        let (schemes, tap_count) = (plan.tiles.schemes(), self.job.window.taps());
+    pub unsafe fn run(&mut self, block: Range<usize>, next: Range<usize>, panels: Range<usize>) {
+        let (plan, channels) = (self.plan, self.job.input.channels);
         // SAFETY: the block fits the worker.
-        dispatch!(isa, |s| unsafe { self.transform_inputs(s, block.clone()) });
+        unsafe { self.transform_inputs(block.clone()) };
         let are_kept = plan.keeps_factors && self.kept_panels == panels;
-        let mut next_factors = self.factors;
+        let mut factors = self.factors;
         for panel in panels.clone() {
             let columns = plan.cut.start(panel)..plan.cut.start(panel + 1);
             let (weights, width) = (self.filters.panel(&columns), columns.len());
-            let products =
-                Lines { start: self.products, line: spaced((block.len() + SPARE_TILES) * width), item: width };
-            let factors = Lines { start: next_factors, line: spaced(plan.pass_inputs * width), item: width };
-            let taps = Lines { start: weights.as_ptr().cast_mut(), line: self.job.input.channels * width, item: width };
-            for pass in pieces(0..self.job.input.channels, plan.pass_inputs) {
-                let (taps, len) = (taps.shifted(pass.start * width), pass.len() * width);
-                let upcoming = if are_kept {
-                    (plan.tiles.factors(), factors.shifted(factors.line))
-                } else if pass.end < self.job.input.channels {
-                    (tap_count, taps.shifted(len))
-                } else {
-                    (tap_count, taps.shifted(len + (tap_count - 1) * taps.line))
+            let factor_stride = spaced(plan.pass_inputs * width);
+            for pass in pieces(0..channels, plan.pass_inputs) {
+                let (start, column_stride) = (weights[pass.start * width..].as_ptr().cast_mut(), channels * width);
+                let taps = Grid { start, row_stride: plan.tiles.columns.scheme.taps * column_stride, column_stride };
+                self.upcoming.clear();
+                if !are_kept && knob("PFW", 1) == 1 {
+                    self.expect_taps(taps, pass.len() * width, pass.end == channels);
+                }
+                if pass.end == channels && knob("PFO", 1) == 1 {
+                    self.expect_outputs(block.clone(), &columns);
+                }
+                if pass.end == channels && panel + 1 == panels.end && knob("PFI", 1) == 1 {
+                    self.expect_inputs(next.clone());
+                }
+                let products = Products {
+                    schemes: plan.tiles.schemes(),
+                    tiles: block.len(),
+                    depth: pass.len(),
+                    columns: width,
+                    inputs: self.inputs.shifted(0, pass.start),
+                    factors: (factors, factor_stride),
+                    sums: self.sums,
+                    accumulates: pass.start > 0,
+                    upcoming: &self.upcoming,
                 };
-                let upcoming = if knob("PF", 1) == 1 { upcoming } else { (0, taps) };
-                let (inputs, accumulates) = (self.inputs.shifted(pass.start), pass.start > 0);
-                let (tiles, depth, sums) = (block.len(), pass.len(), products);
-                // SAFETY: the pass lies in the panel, and the worker has room for its factors and its products.
+                // SAFETY: the pass lies in the panel, and the worker has room for its factors and its sums.
                 unsafe {
                     if !are_kept {
-                        dispatch!(isa, |s| to_factors(s, schemes, taps, factors, len));
+                        (plan.transforms.filters)(taps, pass.len() * width, (factors, factor_stride));
                     }
-                    Products { schemes, tiles, depth, inputs, factors, sums, accumulates, upcoming }.run(isa);
+                    products.run(self.isa);
                 }
             }
             if plan.keeps_factors {
-                next_factors = next_factors.wrapping_add(plan.tiles.factors() * factors.line);
+                factors = factors.wrapping_add(plan.tiles.factors() * factor_stride);
             }
-            // SAFETY: the caller's promise, and the products are those of this block and panel.
-            dispatch!(isa, |s| unsafe { self.write_outputs(s, block.clone(), products, columns.clone()) });
+            // SAFETY: the caller's promise, and the sums are those of this block and panel.
+            unsafe { self.write_outputs(block.clone(), columns) };
         }
         self.kept_panels = panels;
     }
 
     /// # Safety
     /// The block fits the worker.
-    #[inline(always)]
-    unsafe fn transform_inputs<S: Simd>(&mut self, s: S, block: Range<usize>) {
-        let (tiles, input) = (&self.plan.tiles, &self.job.input);
-        let ([vertical, horizontal], [rows, columns]) = (tiles.schemes(), [&tiles.rows, &tiles.columns]);
-        let (row_stride, column_stride) = (input.strides[2], input.strides[3]);
-        let pixel = self.inputs.item.min(CHANNELS_TOGETHER);
-        let longest = ((knob("HIN", 6) << 10) / (vertical.points() * pixel)).saturating_sub(horizontal.points())
-            / horizontal.hop()
-            + 1;
+    unsafe fn transform_inputs(&mut self, block: Range<usize>) {
+        let (plan, input) = (self.plan, &self.job.input);
         self.spoiled.clear();
-        for run in tiles.runs(block, longest) {
-            let [sample, layer, row, column] = run.first;
-            let ((y, rows_inside), (x, inside)) = (rows.inputs_from(row, 1), columns.inputs_from(column, run.len));
-            let source = Lines {
-                start: input.at([sample, layer, y as usize, x as usize]),
-                line: rows.window.dilation * row_stride,
-                item: columns.window.dilation * column_stride,
-            };
-            let reach = columns.reach(run.len);
-            let halfway = Lines { start: self.halfway, line: reach * pixel, item: pixel };
-            let mut energy = s.zero();
-            for channels in pieces(0..input.channels, CHANNELS_TOGETHER) {
-                let padded = channels.len().next_multiple_of(S::LANES);
-                let source = (source.shifted(inside.start * source.item + channels.start), rows_inside.clone());
-                let target = self.inputs.shifted(run.tile * self.inputs.item + channels.start);
-                // SAFETY: only pixels inside the input are read, the run fits the halfway memory, and the block
-                // fits the worker.
+        for run in plan.tiles.runs(block.clone(), usize::MAX) {
+            for tile in 0..run.len {
+                let patch = plan.tiles.patch(input, plan.tiles.first_of(&run, tile), 1);
+                // SAFETY: the patch says which of its pixels exist, and the block fits the worker.
                 unsafe {
-                    let counts = [inside.len(), channels.len()];
-                    energy += to_points(s, vertical, source, halfway.shifted(inside.start * pixel), counts);
-                    for point in 0..vertical.points() {
-                        let line = halfway.shifted(point * halfway.line).start;
-                        for outside in [0..inside.start, inside.end..reach] {
-                            (outside.start * pixel..outside.end * pixel).step_by(S::LANES).for_each(
-                                #[inline(always)]
-                                |at| s.zero().write(line.add(at)),
-                            );
-                        }
-                        let source = Lines { start: line, line: pixel, item: horizontal.hop() * pixel };
-                        let target = target.shifted(point * horizontal.points() * target.line);
-                        whole_to_points(s, horizontal, source, target, [run.len, padded]);
+                    if (plan.transforms.inputs)(&patch, self.inputs.shifted(run.tile + tile, 0), ORDINARY) && spoils_tile(self.isa, &patch) {
+                        self.spoiled.push(run.tile + tile);
                     }
                 }
             }
-            if !energy.lt(SUSPECT_ENERGY).all() {
-                let spoiled = (0..run.len).filter(|&tile| spoils_tile(self.job, tiles, tiles.first_of(&run, tile)));
-                self.spoiled.extend(spoiled.map(|tile| run.tile + tile));
-            }
+        }
+        // Leftovers in the spare tiles could be subnormal, which is slow.
+        let widths = [plan.cut.width_at(0), plan.cut.width_at(plan.cut.start(plan.cut.count() - 1))];
+        let [first, last] = widths.map(|columns| block.len().next_multiple_of(height(self.isa, block.len(), columns)));
+        for channel in (0..input.channels).step_by(SLICE) {
+            // SAFETY: the worker has room for the spare tiles.
+            unsafe { self.inputs.at(block.len(), channel).write_bytes(0, (first.max(last) - block.len()) * self.inputs.tile_stride) };
         }
     }
 
     /// # Safety
-    /// `products` are those of `block` and the panel of `columns`, and no other task has their outputs.
-    #[inline(always)]
-    unsafe fn write_outputs<S: Simd>(&self, s: S, block: Range<usize>, products: Lines, columns: Range<usize>) {
+    /// The sums are those of `block` and the panel of `columns`, and no other task has their outputs.
+    unsafe fn write_outputs(&self, block: Range<usize>, columns: Range<usize>) {
         let (tiles, job, width) = (&self.plan.tiles, self.job, columns.len());
         let [vertical, horizontal] = tiles.schemes();
-        let (bias, is_flat) = (job.bias[columns.start..].as_ptr(), vertical.pairs == 0);
-        let channels = columns.start..columns.end.min(job.output.channels);
-        let longest = ((knob("HOUT", 3) << 10) / (vertical.points() * horizontal.outputs * width)).max(1);
-        for run in tiles.runs(block, longest) {
-            let pixels = tiles.columns.outputs_from(run.first[3], run.len);
-            let halfway = Lines { start: self.halfway, line: run.len * horizontal.outputs * width, item: width };
-            // SAFETY: the caller's promise; the run fits the halfway memory, and only outputs that exist are written.
+        let (bias, channels) = (job.bias[columns.start..].as_ptr(), columns.start..columns.end.min(job.output.channels));
+        for run in tiles.runs(block, STAGED_ELEMENTS / (vertical.outputs * horizontal.outputs * width)) {
+            let staged = Grid { start: self.staged, row_stride: run.len * horizontal.outputs * width, column_stride: width };
+            let pixels = [tiles.columns.outputs_from(run.first[3], run.len), tiles.columns.window.dilation];
+            // SAFETY: the caller's promise; the run fits the staged memory, and only outputs that exist are written.
             unsafe {
-                for point in 0..vertical.points() {
-                    let source = products.shifted(point * horizontal.points() * products.line + run.tile * width);
-                    let start = halfway.shifted(point * halfway.line).start;
-                    let target = Lines { start, line: width, item: horizontal.outputs * width };
-                    to_outputs(s, horizontal, (source, if is_flat { bias } else { null() }), target, [run.len, width]);
-                }
-                if !is_flat {
-                    to_outputs(s, vertical, (halfway, bias), halfway, [pixels, width]);
-                }
+                (self.plan.transforms.outputs)(self.sums.shifted(run.tile, 0), [run.len, width], bias, staged);
                 if !self.spoiled.is_empty() {
-                    self.repair(&run, halfway, &columns);
+                    self.repair(&run, staged, &columns);
                 }
-                for row in 0..tiles.rows.outputs_from(run.first[2], 1) {
+                dispatch!(self.isa, |s| for row in 0..tiles.rows.outputs_from(run.first[2], 1) {
                     let mut first = run.first;
                     first[2] += row * tiles.rows.window.dilation;
-                    let sums = halfway.shifted(row * halfway.line).start;
-                    job.finish(s, sums, first, [pixels, tiles.columns.window.dilation], channels.clone());
-                }
+                    job.finish(s, staged.at(row, 0), first, pixels, channels.clone());
+                });
             }
         }
     }
@@ -211,15 +167,64 @@ impl<'a> Worker<'a> {
     /// Replaces the sums of the spoiled tiles of `run` with direct ones.
     ///
     /// # Safety
-    /// `sums` has a line for each output row of the run, and an item for each column.
+    /// `sums` has a pixel for each output of the run.
     #[cold]
-    unsafe fn repair(&self, run: &Run, sums: Lines, columns: &Range<usize>) {
+    unsafe fn repair(&self, run: &Run, sums: Grid, columns: &Range<usize>) {
         let tiles = &self.plan.tiles;
         let weights = (self.filters.panel(columns), &self.job.bias[columns.start..columns.end]);
         for tile in (0..run.len).filter(|tile| self.spoiled.binary_search(&(run.tile + tile)).is_ok()) {
-            let sums = sums.shifted(tile * tiles.columns.scheme.outputs * sums.item);
+            let sums = Grid { start: sums.at(0, tile * tiles.columns.scheme.outputs), ..sums };
             // SAFETY: the caller's promise.
             unsafe { convolve_tile(self.isa, self.job, tiles, tiles.first_of(run, tile), weights, sums) };
+        }
+    }
+
+    /// Lists the weights that follow `len` elements of each of `taps`: the next panel's, after the last pass.
+    fn expect_taps(&mut self, taps: Grid, len: usize, is_last: bool) {
+        let count = self.job.window.taps();
+        let start = taps.at(0, if is_last { count - 1 } else { 0 }).wrapping_add(len);
+        self.expect(start, [count, taps.column_stride], len);
+    }
+
+    fn expect_inputs(&mut self, block: Range<usize>) {
+        let (tiles, input) = (&self.plan.tiles, &self.job.input);
+        for run in tiles.runs(block, usize::MAX) {
+            let patch = tiles.patch(input, run.first, run.len);
+            // The tiles above have read the first rows.
+            for row in patch.rows.start.max(tiles.rows.scheme.taps - tiles.rows.scheme.stride)..patch.rows.end {
+                let pixels = [patch.columns.len(), patch.pixels.column_stride];
+                self.expect(patch.pixels.at(row, patch.columns.start), pixels, input.channels);
+            }
+        }
+    }
+
+    fn expect_outputs(&mut self, block: Range<usize>, columns: &Range<usize>) {
+        let (tiles, job) = (&self.plan.tiles, self.job);
+        let is_apart = |image: &Image<f32>| image.start != job.output.start;
+        for image in job.residual.map(|(_, image)| image).filter(is_apart).into_iter().chain([job.output]) {
+            for run in tiles.runs(block.clone(), usize::MAX) {
+                let pixels = [tiles.columns.outputs_from(run.first[3], run.len), tiles.columns.window.dilation * image.strides[3]];
+                for row in 0..tiles.rows.outputs_from(run.first[2], 1) {
+                    let start = image.at(run.first).wrapping_add(row * tiles.rows.window.dilation * image.strides[2]);
+                    self.expect(start.wrapping_add(columns.start), pixels, columns.len());
+                }
+            }
+        }
+    }
+
+    /// Lists the cache lines of `count` runs of `len` elements, `stride` apart.
+    #[inline]
+    fn expect(&mut self, start: *const f32, [count, stride]: [usize; 2], len: usize) {
+        let lines = len.div_ceil(SLICE);
+        let mut list = |start: *const f32, count: usize, step: usize| {
+            self.upcoming.extend((0..count).map(|index| start.wrapping_add(index * step)));
+        };
+        if stride == len {
+            list(start, (count * len).div_ceil(SLICE), SLICE);
+        } else if lines < count {
+            (0..lines).for_each(|line| list(start.wrapping_add(line * SLICE), count, stride));
+        } else {
+            (0..count).for_each(|run| list(start.wrapping_add(run * stride), lines, SLICE));
         }
     }
 }

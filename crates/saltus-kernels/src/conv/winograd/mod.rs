@@ -6,6 +6,7 @@
 //! in memory and the choice of algorithm to the moment when the image's size is known.
 
 mod block;
+mod line;
 mod outliers;
 mod products;
 mod scheme;
@@ -17,7 +18,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use smallvec::SmallVec;
 
 use self::block::Worker;
-use self::scheme::{MAX_PAIRS, Scheme};
+use self::scheme::{ALGORITHMS, Scheme};
+use self::transform::{SLICE, Transforms};
 use self::tiles::{TileAxis, Tiles};
 use super::MAX_PLANAR_CHANNELS;
 use super::filters::{Filters, GroupFilters};
@@ -39,27 +41,33 @@ pub(crate) fn knob(name: &str, default: usize) -> usize {
     })
 }
 
-/// The most pairs of points along each of two axes, whose rounding errors multiply.
-const MAX_PAIRS_IN_IMAGES: usize = 2;
 /// Blocks hold a multiple of this many tiles, which suits the heights of the micro-kernels.
 const TILE_UNIT: usize = 6;
 
 /// Whether the algorithm can beat a packed matrix on some image, given the numbers of inputs and outputs.
 pub(super) fn may_win(isa: Isa, window: &Window, [inputs, outputs]: [usize; 2], int16: bool) -> bool {
-    let [depth, height, width] = &window.0;
     // Stride 2 saves too little to beat a matrix in `i16`, or to repay transforming large filters.
-    let is_outrun =
-        width.stride > 1 && (int16 || inputs * outputs > knob("S2MAX", 128) * 256 && isa.has_spare_adders());
-    depth.kernel == 1
-        && transform::has_factors(height, width)
-        && inputs > MAX_PLANAR_CHANNELS
-        && !is_outrun
-        && knob("WINO", 1) == 1
+    let is_large = inputs * outputs > knob("S2MAX", 128) * 256 && isa.has_spare_adders();
+    let is_outrun = window.0[2].stride > 1 && (int16 || is_large);
+    inputs > MAX_PLANAR_CHANNELS && !is_outrun && algorithms(isa, *window).next().is_some() && knob("WINO", 1) == 1
+}
+
+/// The algorithms that can slide `window`.
+fn algorithms(isa: Isa, window: Window) -> impl Iterator<Item = ([Scheme; 2], Transforms)> {
+    let Window([depth, height, width]) = window;
+    let suits = |scheme: Scheme, axis: WindowAxis| {
+        (scheme.taps, scheme.stride) == (axis.kernel, axis.stride) && (axis.dilation == 1 || axis.stride == 1)
+    };
+    ALGORITHMS.into_iter().enumerate().filter_map(move |(index, schemes)| {
+        let applies = depth == WindowAxis::POINT && suits(schemes[0], height) && suits(schemes[1], width);
+        Some((schemes, Transforms::new(isa, applies.then_some(index)?)?))
+    })
 }
 
 /// How one shape of job is computed. Nothing that affects rounding depends on the number of threads.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub(super) struct Plan {
+    transforms: Transforms,
     tiles: Tiles,
     cut: PanelCut,
     /// The most tiles in a block.
@@ -80,37 +88,26 @@ impl Plan {
     pub fn choose(isa: Isa, job: &Job, filters: &Filters) -> Option<Self> {
         let vectors = job.output.channels.div_ceil(isa.lanes());
         let direct = (job.output.pixels() * vectors).saturating_mul(job.window.taps() * job.input.channels);
-        let force = knob("PAIRS", 99);
+        let force = knob("M", 99);
         if force != 99 {
-            return Self::candidates(isa, job).find(|p| p.tiles.columns.scheme.pairs == force);
+            return Self::candidates(isa, job).find(|p| p.tiles.columns.scheme.outputs == force);
         }
         Self::candidates(isa, job).filter(|plan| filters.is_finite && plan.cost < direct).min_by_key(|plan| plan.cost)
     }
 
     /// Every plan that can run the job.
     pub fn candidates(isa: Isa, job: &Job) -> impl Iterator<Item = Self> {
-        let [depth, height, width] = job.window.0;
-        let applies = depth == WindowAxis::POINT
-            && job.input.sizes[1] == job.output.sizes[1]
-            && job.input.channel_stride == 1
-            && job.input.channels > 0
-            && transform::has_factors(&height, &width);
-        let max_pairs = if height.kernel == 1 { MAX_PAIRS } else { knob("MAXP", MAX_PAIRS_IN_IMAGES) };
-        (1..=if applies { max_pairs } else { 0 }).filter_map(move |pairs| {
-            let along = |axis: usize, window: WindowAxis| {
-                let scheme = match window {
-                    WindowAxis { kernel: 1, stride: 1, dilation: 1, .. } => Scheme::POINT,
-                    WindowAxis { stride: 2.., dilation: 2.., .. } => return None,
-                    _ => Scheme::new(window.kernel, window.stride, pairs)?,
-                };
-                Some(TileAxis::new(scheme, window, [job.input.sizes[axis], job.output.sizes[axis]]))
-            };
-            let [samples, layers, ..] = job.output.sizes;
-            Some(Self::new(isa, job, Tiles { rows: along(2, height)?, columns: along(3, width)?, samples, layers }))
+        let (input, output) = (&job.input, &job.output);
+        let applies = input.sizes[1] == output.sizes[1] && input.channel_stride == 1 && input.channels > 0;
+        algorithms(isa, job.window).filter(move |_| applies).map(move |(schemes, transforms)| {
+            let [rows, columns] = [2, 3].map(|axis| {
+                TileAxis::new(schemes[axis - 2], job.window.0[axis - 1], [input.sizes[axis], output.sizes[axis]])
+            });
+            Self::new(isa, job, Tiles { rows, columns, samples: output.sizes[0], layers: output.sizes[1] }, transforms)
         })
     }
 
-    fn new(isa: Isa, job: &Job, tiles: Tiles) -> Self {
+    fn new(isa: Isa, job: &Job, tiles: Tiles, transforms: Transforms) -> Self {
         let (inputs, cut) = (job.input.channels, PanelCut::new(isa, job.output.channels));
         let (count, width) = (tiles.count(), cut.width.min(cut.padded));
         let tile_elements = tiles.points() * (inputs + width);
@@ -122,7 +119,7 @@ impl Plan {
             let parts = (tiles.factors() * inputs * cut.padded).div_ceil(kept).min(cut.count());
             (fitting(knob("BLOCK", 48) << 10, knob("MINT", 18)), inputs, parts)
         } else {
-            (streamed_tiles, inputs.div_ceil(inputs.div_ceil(knob("PASS", 32))), 1)
+            (streamed_tiles, inputs.min(knob("PASS", 32).next_multiple_of(SLICE)), 1)
         };
 
         let (input_vectors, vectors) = (inputs.div_ceil(isa.lanes()), cut.padded / isa.lanes());
@@ -130,7 +127,7 @@ impl Plan {
         let makings = if keeps_factors { 2 } else { count.div_ceil(block_tiles) };
         let factors = (makings * tiles.factors()).saturating_mul(knob("CW", 6) * inputs * vectors);
         let cost = count.saturating_mul(tiles.points() * per_point + 200).saturating_add(factors);
-        Self { tiles, cut, block_tiles, keeps_factors, pass_inputs, panel_parts, cost }
+        Self { transforms, tiles, cut, block_tiles, keeps_factors, pass_inputs, panel_parts, cost }
     }
 
     pub fn run(&self, cpu: Cpu, job: &Job, filters: GroupFilters) {
@@ -146,16 +143,19 @@ impl Plan {
             blocks += 1;
         }
         let (tasks, workers) = (blocks * parts, cpu.threads.min(blocks * parts));
+        let tiles_of = |block: usize| {
+            let units = share(units, blocks, block);
+            units.start * TILE_UNIT..(units.end * TILE_UNIT).min(self.tiles.count())
+        };
         // A worker keeps state from task to task, so the tasks are handed out here: its own share, then others'.
         let next: SmallVec<[_; 8]> = (0..workers).map(|_| Cursor(AtomicUsize::new(0))).collect();
         cpu.for_each(workers, |index| {
             Worker::with(cpu.isa, self, job, filters, panels.div_ceil(parts), |worker| {
                 for owner in (index..workers).chain(0..index) {
                     while let Some(task) = share(tasks, workers, owner).nth(next[owner].0.fetch_add(1, Relaxed)) {
-                        let units = share(units, blocks, task % blocks);
-                        let block = units.start * TILE_UNIT..(units.end * TILE_UNIT).min(self.tiles.count());
+                        let (block, panels) = (task % blocks, share(panels, parts, task / blocks));
                         // SAFETY: each task is handed out once, and has outputs of its own.
-                        unsafe { worker.run(block, share(panels, parts, task / blocks)) };
+                        unsafe { worker.run(tiles_of(block), tiles_of(block + 1), panels) };
                     }
                 }
             });

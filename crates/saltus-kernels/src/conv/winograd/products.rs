@@ -1,112 +1,133 @@
 //! The matrix products of a block, one for each point.
 //!
-//! They are many and short, and need no epilogue, so the micro-kernel runs here without the general driver.
+//! They are many and short, need no epilogue, and find their rows a slice at a time, so they have a loop of their own.
 
 use super::scheme::Scheme;
-use super::transform::Lines;
+use super::transform::{SLICE, Spectrum};
 use crate::Isa;
-use crate::matmul::Format;
-use crate::matmul::block::Rows;
-use crate::matmul::micro::{Depth, Lookahead, Operands, sums};
-use crate::matmul::panels::Panel;
-use crate::simd::{Simd, dispatch};
+use crate::simd::{Simd, dispatch, prefetch, prefetch_far};
 
-/// The products may write this many tiles past the last.
+/// The products may read and write this many tiles past the last.
 pub(super) const SPARE_TILES: usize = 7;
 
-struct Floats;
-impl Operands for Floats {}
-
-/// `sums[point] = inputs[point] · factors[point]`, where each operand has a line for each point or factor.
-pub(super) struct Products {
+/// `sums[point] = inputs[point] · factors[point]`, for one panel of columns.
+#[derive(Clone, Copy)]
+pub(super) struct Products<'a> {
     pub schemes: [Scheme; 2],
     pub tiles: usize,
     pub depth: usize,
-    /// An item for each tile.
-    pub inputs: Lines,
-    /// An item, one panel wide, for each step of the depth.
-    pub factors: Lines,
-    /// An item, one panel wide, for each tile.
-    pub sums: Lines,
+    pub columns: usize,
+    pub inputs: Spectrum,
+    /// A `[depth, columns]` matrix for each factor, and the distance between them.
+    pub factors: (*const f32, usize),
+    pub sums: Spectrum,
     /// Whether to add to what the sums hold.
     pub accumulates: bool,
-    /// A number of lines to fetch meanwhile, each as long as a line of the factors.
-    pub upcoming: (usize, Lines),
+    /// Cache lines to fetch meanwhile.
+    pub upcoming: &'a [*const f32],
 }
 
-impl Products {
-    /// # Safety
-    /// The operands are valid, and the sums have room for [`SPARE_TILES`].
-    pub unsafe fn run(&self, isa: Isa) {
-        macro_rules! best_of {
-            ($s:ident, $vectors:literal; $($height:literal),+) => {{
-                // Lower tiles spend more on loads and overhead.
-                let cost = |height: usize| self.tiles.div_ceil(height) * (4 * height + 1);
-                let least = [$(cost($height)),+].into_iter().min();
-                $(if least == Some(cost($height)) {
-                    // SAFETY: the caller's promise.
-                    return $s.outlined(#[inline(always)] |s| unsafe { self.with_tile::<_, $height, $vectors>(s) });
-                })+
-            }};
+/// Evaluates `$with!(vectors; heights)` for the tiles of sums that fit the registers.
+macro_rules! tile_shapes {
+    ($registers:expr, $vectors:expr, $with:ident) => {
+        match ($registers, $vectors) {
+            (_, 1) => $with!(1; 8),
+            (32, 2) => $with!(2; 8, 6),
+            (32, 3) => $with!(3; 8, 6, 4),
+            (32, 4) => $with!(4; 6, 5, 4),
+            (32, _) => $with!(5; 5, 4),
+            (_, 2) => $with!(2; 6, 5, 4),
+            _ => $with!(3; 4),
         }
-        dispatch!(isa, |s| match (registers(s), self.sums.item / isa.lanes()) {
-            (_, 1) => best_of!(s, 1; 8),
-            (32, 2) => best_of!(s, 2; 8, 6),
-            (32, 3) => best_of!(s, 3; 8, 6, 5),
-            (32, 4) => best_of!(s, 4; 6, 5, 4),
-            (32, _) => best_of!(s, 5; 5, 4),
-            (_, 2) => best_of!(s, 2; 6, 5, 4),
-            _ => best_of!(s, 3; 4),
-        });
+    };
+}
+
+/// How many of `tiles` tiles are multiplied at a time by a panel of `columns`.
+pub(super) fn height(isa: Isa, tiles: usize, columns: usize) -> usize {
+    macro_rules! list {
+        ($vectors:literal; $($height:literal),+) => { &[$($height),+][..] };
+    }
+    let heights = tile_shapes!(isa.registers(), columns / isa.lanes(), list).iter().copied();
+    // Lower tiles spend more on loads and overhead.
+    heights.min_by_key(|height| tiles.div_ceil(*height) * (4 * height + 1)).unwrap_or(1)
+}
+
+impl Products<'_> {
+    /// # Safety
+    /// The operands are valid, and the inputs and the sums have room for [`SPARE_TILES`].
+    pub unsafe fn run(self, isa: Isa) {
+        #[inline(always)]
+        unsafe fn on<S: Simd>(s: S, products: Products) {
+            let height = height(S::ISA, products.tiles, products.columns);
+            macro_rules! call {
+                ($vectors:literal; $($height:literal),+) => {{
+                    $(if const { ($height + 1) * $vectors < S::REGISTERS && !matches!(S::ISA, Isa::Portable) } && height == $height {
+                        // SAFETY: the caller's promise.
+                        s.outlined(#[inline(always)] |s| unsafe { products.with_tile::<_, $height, $vectors>(s) });
+                    })+
+                }};
+            }
+            tile_shapes!(S::REGISTERS, products.columns / S::LANES, call);
+        }
+        // SAFETY: the caller's promise.
+        dispatch!(isa, |s| unsafe { on(s, self) });
     }
 
     #[inline(always)]
-    #[expect(clippy::needless_range_loop, reason = "plain loops over constants are what unrolls reliably")]
-    unsafe fn with_tile<S: Simd, const R: usize, const V: usize>(&self, s: S) {
-        if const { R * V + V >= S::REGISTERS } {
-            unreachable!("the tile does not fit the registers");
-        }
-        let Self { schemes: [vertical, horizontal], tiles, depth, inputs, factors, sums: totals, accumulates, .. } =
-            *self;
-        let (width, (mut lines_left, mut upcoming)) = (V * S::LANES, self.upcoming);
-        let row_bytes = width * size_of::<f32>();
-        let calls_per_line = (vertical.points() * horizontal.points() * tiles.div_ceil(R) / lines_left.max(1)).max(1);
-        let mut ahead = Lookahead { next: factors.start.cast(), step: 0 };
-        let mut calls_left = 0usize;
-        for y in 0..vertical.points() {
-            for x in 0..horizontal.points() {
-                let point = y * horizontal.points() + x;
-                let factor = vertical.factor_of(y) * horizontal.factors() + horizontal.factor_of(x);
-                let start = factors.shifted(factor * factors.line).start.cast();
-                let panel = Panel { start, row_bytes, format: Format::F32 };
-                let rows = Rows::strided(inputs.shifted(point * inputs.line).start, tiles, inputs.item, depth);
-                let mut target = totals.shifted(point * totals.line).start;
-                for first in (0..tiles).step_by(R) {
-                    if calls_left == 0 && lines_left > 0 {
-                        ahead = Lookahead { next: upcoming.start.cast(), step: row_bytes.div_ceil(calls_per_line) };
-                        (calls_left, lines_left, upcoming) =
-                            (calls_per_line, lines_left - 1, upcoming.shifted(upcoming.line));
-                    }
-                    calls_left = calls_left.saturating_sub(1);
+    unsafe fn with_tile<S: Simd, const R: usize, const V: usize>(self, s: S) {
+        let ([vertical, horizontal], groups) = (self.schemes, self.tiles.div_ceil(R));
+        let mut upcoming = self.upcoming.chunks(self.upcoming.len().div_ceil(vertical.points() * horizontal.points() * groups).max(1));
+        let mut point = 0;
+        for x in 0..horizontal.points() {
+            for y in 0..vertical.points() {
+                let factor = horizontal.factor_of(x) * vertical.factors() + vertical.factor_of(y);
+                let factors = self.factors.0.wrapping_add(factor * self.factors.1);
+                for group in 0..groups {
+                    upcoming.next().unwrap_or_default().iter().for_each(|&line| prefetch_far(line));
+                    let at = group * R * self.inputs.tile_stride + point * SLICE;
+                    let next = if group + 1 < groups { at + R * self.inputs.tile_stride } else { (point + 1) * SLICE };
                     // SAFETY: the caller of `run` answers for the operands, with the spare tiles.
-                    unsafe {
-                        let depth = Depth { segments: &[0], skipped: 0, len: depth };
-                        let tile = sums::<S, Floats, R, V>(s, &rows, first..tiles, depth, panel, &mut ahead);
-                        for r in 0..R {
-                            for v in 0..V {
-                                let (sum, at) = (tile[r][v].bits_as_f32(), target.add(r * width + v * S::LANES));
-                                (if accumulates { sum + s.read(at) } else { sum }).write(at);
-                            }
+                    unsafe { self.multiply::<S, R, V>(s, [at, next], factors) };
+                }
+                point += 1;
+            }
+        }
+    }
+
+    /// Multiplies `R` tiles from the offset `at`, in the inputs and in the sums, and fetches those from `next`.
+    #[inline(always)]
+    #[expect(clippy::needless_range_loop, reason = "plain loops over constants are what unrolls reliably")]
+    unsafe fn multiply<S: Simd, const R: usize, const V: usize>(&self, s: S, [at, next]: [usize; 2], mut factors: *const f32) {
+        let (mut slice, mut left, stride) = (self.inputs.start.cast_const(), self.depth, self.inputs.tile_stride);
+        let mut sums = [[s.zero(); V]; R];
+        // SAFETY: the caller's promise.
+        unsafe {
+            while left > 0 {
+                for r in 0..R {
+                    prefetch(slice.wrapping_add(next + r * stride));
+                }
+                for k in 0..left.min(SLICE) {
+                    let mut row = [s.zero(); V];
+                    for v in 0..V {
+                        row[v] = s.read(factors.add(v * S::LANES));
+                    }
+                    for r in 0..R {
+                        let input = s.splat(*slice.add(at + r * stride + k));
+                        for v in 0..V {
+                            sums[r][v] = input.mul_add(row[v], sums[r][v]);
                         }
                     }
-                    target = target.wrapping_add(R * width);
+                    factors = factors.add(V * S::LANES);
+                }
+                (slice, left) = (slice.wrapping_add(self.inputs.slice_stride), left.saturating_sub(SLICE));
+            }
+            for v in 0..V {
+                let mut target = self.sums.at(0, v * S::LANES).add(at);
+                for r in 0..R {
+                    (if self.accumulates { sums[r][v] + s.read(target) } else { sums[r][v] }).write(target);
+                    target = target.wrapping_add(stride);
                 }
             }
         }
     }
-}
-
-#[inline(always)]
-fn registers<S: Simd>(_: S) -> usize {
-    S::REGISTERS
 }

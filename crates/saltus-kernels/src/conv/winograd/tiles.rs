@@ -6,7 +6,8 @@
 use std::ops::Range;
 
 use super::scheme::Scheme;
-use crate::conv::image::Pixel;
+use super::transform::{Grid, Patch};
+use crate::conv::image::{Image, Pixel};
 use crate::conv::window::{WindowAxis, steps_inside};
 
 /// The tiles of one phase of a dilated axis that are worked in turn, before the other phases of the same stretch.
@@ -50,17 +51,12 @@ impl TileAxis {
         steps_inside(first as isize, self.window.dilation, tiles * self.scheme.outputs, self.outputs).len()
     }
 
-    /// The number of inputs that `tiles` tiles read.
-    #[inline(always)]
-    pub fn reach(&self, tiles: usize) -> usize {
-        (tiles - 1) * self.scheme.hop() + self.scheme.points()
-    }
-
     /// The position of the first input that `tiles` tiles from the output `first` read, and which of them exist.
     #[inline(always)]
-    pub fn inputs_from(&self, first: usize, tiles: usize) -> (isize, Range<usize>) {
-        let position = self.window.position(first, 0);
-        (position, steps_inside(position, self.window.dilation, self.reach(tiles), self.inputs))
+    fn inputs_from(&self, first: usize, tiles: usize) -> (isize, Range<usize>) {
+        let (position, scheme) = (self.window.position(first, 0), self.scheme);
+        let reach = (tiles - 1) * scheme.outputs * scheme.stride + scheme.points();
+        (position, steps_inside(position, self.window.dilation, reach, self.inputs))
     }
 }
 
@@ -88,6 +84,7 @@ impl Tiles {
         (self.samples * self.layers).saturating_mul(self.rows.count()).saturating_mul(self.columns.count())
     }
 
+    #[inline]
     pub fn schemes(&self) -> [Scheme; 2] {
         [self.rows.scheme, self.columns.scheme]
     }
@@ -103,6 +100,7 @@ impl Tiles {
     }
 
     /// The tiles of `block` as runs of at most `longest`.
+    #[inline]
     pub fn runs(&self, block: Range<usize>, longest: usize) -> impl Iterator<Item = Run> {
         let (mut next, mut stretch) = (block.start, Run { first: [0; 4], tile: 0, len: 0 });
         std::iter::from_fn(move || {
@@ -121,6 +119,18 @@ impl Tiles {
     pub fn first_of(&self, run: &Run, tile: usize) -> Pixel {
         let [sample, layer, row, column] = run.first;
         [sample, layer, row, column + tile * self.columns.scheme.outputs * self.columns.window.dilation]
+    }
+
+    /// The inputs of `tiles` neighbouring tiles, whose first output is `first`.
+    #[inline(always)]
+    pub fn patch(&self, input: &Image<f32>, first: Pixel, tiles: usize) -> Patch {
+        let ((y, rows), (x, columns)) = (self.rows.inputs_from(first[2], 1), self.columns.inputs_from(first[3], tiles));
+        let pixels = Grid {
+            start: input.at([first[0], first[1], y as usize, x as usize]),
+            row_stride: self.rows.window.dilation * input.strides[2],
+            column_stride: self.columns.window.dilation * input.strides[3],
+        };
+        Patch { pixels, rows, columns, channels: input.channels }
     }
 
     /// The longest run in `block` from tile `index`.

@@ -1,7 +1,7 @@
 //! Convolution of each channel with a filter of its own.
 
-use super::job::Job;
 use super::image::{Image, Pixel};
+use super::job::Job;
 use super::sweep::{Fold, Group, Sweep};
 use crate::math::Activation;
 use crate::simd::{F32, MAX_LANES, Simd, dispatch};
@@ -31,14 +31,18 @@ impl Depthwise {
 
     pub fn run(&self, cpu: Cpu, job: &Job) {
         let sweep = Sweep { input: job.input.channels_last(), window: job.window, output: job.output };
-        let is_cheap = matches!(job.activation, Activation::Identity | Activation::Relu | Activation::Clip { .. } | Activation::HardSwish);
+        let is_cheap = matches!(
+            job.activation,
+            Activation::Identity | Activation::Relu | Activation::Clip { .. } | Activation::HardSwish
+        );
         let is_staged = !is_cheap || job.residual.is_some();
         let padded = job.output.channels.next_multiple_of(cpu.isa.lanes());
         sweep.for_each_block(cpu, |block| {
             with_scratch(if is_staged { sweep.strip() * padded } else { 0 }, |sums: &mut [f32]| {
                 let activation = if is_staged { Activation::Identity } else { job.activation };
                 let staged = is_staged.then_some((sums.as_mut_ptr(), padded));
-                let fold = Weighted { weights: &self.weights, taps: self.taps, bias: job.bias, activation, staged, job };
+                let fold =
+                    Weighted { weights: &self.weights, taps: self.taps, bias: job.bias, activation, staged, job };
                 macro_rules! fold {
                     ($taps:literal, $stride:literal) => {
                         // SAFETY: the block and the scratch, which holds a strip, are this task's alone.

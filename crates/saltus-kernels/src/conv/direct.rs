@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::filters::Filters;
 use super::image::{Block, Blocks, Image, share};
 use super::job::Job;
+use super::narrow::Narrow;
 use super::stage::{Staged, with_staged};
 use crate::Cpu;
 use crate::matmul::PackedMatrix;
@@ -15,13 +16,14 @@ use crate::matmul::panels::PanelCut;
 const BLOCK_ELEMENTS: usize = 48 << 10;
 /// The fewest pixels that repay reading the weights.
 const MIN_BLOCK_PIXELS: usize = 96;
-const TASKS_PER_THREAD: usize = 4;
+const TASKS_PER_THREAD: usize = 2;
 
 /// A `[taps × inputs, outputs]` matrix for each group.
 #[derive(Clone, Copy)]
 pub(super) enum Weights<'a> {
     Matrix(&'a PackedMatrix),
     Filters(&'a Filters),
+    Narrow(&'a Narrow),
 }
 
 /// Runs `job`, whose channels form `groups` groups.
@@ -34,7 +36,7 @@ pub(super) fn run(cpu: Cpu, job: &Job, groups: usize, weights: Weights) {
     let (tasks, panels) = (if cpu.threads > 1 { TASKS_PER_THREAD * cpu.threads } else { 1 }, groups * cut.count());
     // Threads share out the weights where those are larger than the pixels, and else the pixels.
     let shared_pixels = pixels.div_ceil(tasks).max(MIN_BLOCK_PIXELS.min(pixels.div_ceil(tasks.div_ceil(panels))));
-    let heavy = job.output.channels >= pixels && panels >= cpu.threads;
+    let heavy = job.output.channels >= 2 * pixels && panels >= cpu.threads;
     let block_pixels =
         if heavy { 2 * MIN_BLOCK_PIXELS + 4 } else { cached_pixels.max(MIN_BLOCK_PIXELS).min(shared_pixels) };
     let blocks = Blocks::new(job.output.sizes, block_pixels);
@@ -47,6 +49,10 @@ pub(super) fn run(cpu: Cpu, job: &Job, groups: usize, weights: Weights) {
     cpu.for_each(parts * blocks.count(), |task| {
         let (block, panels) = (blocks.get(task % blocks.count()), share(panels, parts, task / blocks.count()));
         let multiply_groups = |staged: &Staged<f32>| {
+            if let Weights::Narrow(weights) = weights {
+                // SAFETY: there is one panel, so no other task has this block.
+                return unsafe { weights.multiply(cpu.isa, job, &block, staged) };
+            }
             for group in panels.start / cut.count()..panels.end.div_ceil(cut.count()) {
                 let column = |panel: usize| cut.start(panel.saturating_sub(group * cut.count())).min(outputs);
                 let staged = Staged { start: staged.start.wrapping_add(group * staged.group_stride), ..*staged };
@@ -76,6 +82,7 @@ unsafe fn multiply(
         // SAFETY: the caller's promise.
         unsafe {
             match weights {
+                Weights::Narrow(_) => unreachable!("dot products are not a matrix"),
                 Weights::Matrix(matrix) => matrix.multiply_block(&rows, columns.clone(), &target),
                 Weights::Filters(filters) => {
                     multiply_block(&rows, &filters.group(group).panels(), columns.clone(), &target)

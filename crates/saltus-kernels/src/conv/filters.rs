@@ -28,8 +28,7 @@ impl Filters {
     /// Packs row-major weights of the shape `[groups, outputs, inputs, taps]`.
     pub fn new(cpu: Cpu, weights: &[f32], [groups, outputs, inputs, taps]: [usize; 4]) -> Self {
         let (cut, depth) = (PanelCut::new(cpu.isa, outputs), taps * inputs);
-        // SAFETY: the tasks below write every element.
-        let data = unsafe { Buffer::<f32>::try_unfilled(groups * depth * cut.padded) }.expect("out of memory");
+        let data = Buffer::<f32>::lasting(groups * depth * cut.padded);
         let (target, is_finite) = (SharedPtr(data.start()), AtomicBool::new(true));
         let source = View::contiguous(weights, &[groups, outputs, depth]).swapped(1, 2);
         let pieces = inputs.div_ceil(TASK_INPUTS);
@@ -64,13 +63,15 @@ impl Filters {
 /// Packs row-major weights of the shape `[outputs, inputs, taps]` as a `[taps × inputs, outputs]` matrix.
 pub(super) fn matrix(cpu: Cpu, weights: &[f32], [outputs, inputs, taps]: [usize; 3]) -> PackedMatrix {
     let pack = |rows: &[f32]| PackedMatrix::new(cpu, &View::contiguous(rows, &[outputs, taps * inputs]).swapped(0, 1));
-    if taps == 1 {
-        return pack(weights);
-    }
-    let mut by_tap = Buffer::zeroed(weights.len());
-    let target = ViewMut::contiguous(&mut by_tap, &[outputs, taps, inputs]);
+    if taps == 1 { pack(weights) } else { pack(&by_tap(cpu, weights, [outputs, inputs, taps])) }
+}
+
+/// Row-major `[outputs, inputs, taps]` weights as `[outputs, taps, inputs]`.
+pub(super) fn by_tap(cpu: Cpu, weights: &[f32], [outputs, inputs, taps]: [usize; 3]) -> Buffer<f32> {
+    let mut reordered = Buffer::zeroed(weights.len());
+    let target = ViewMut::contiguous(&mut reordered, &[outputs, taps, inputs]);
     copy(cpu, View::contiguous(weights, &[outputs, inputs, taps]).swapped(1, 2), target);
-    pack(&by_tap)
+    reordered
 }
 
 /// The matrix of one group.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{Layout, View, ViewMut};
+use crate::{Cpu, Layout, View, ViewMut};
 
 /// Sample, depth, row and column.
 pub(crate) type Pixel = [usize; 4];
@@ -109,11 +109,23 @@ impl Block {
         }
     }
 
+    /// Calls `visit` with each of `values` and the address of `channel` in the pixel of `image` that it is for.
+    #[inline(always)]
+    pub fn zip<T>(&self, image: &Image<T>, channel: usize, values: &mut [T], mut visit: impl FnMut(&mut T, *mut T)) {
+        let mut rows = values.chunks_exact_mut(self.sizes[3]);
+        self.for_each_row(|row| {
+            let first = image.at(self.place(row)).wrapping_add(channel * image.channel_stride);
+            for (column, value) in rows.next().unwrap_or_default().iter_mut().enumerate() {
+                visit(value, first.wrapping_add(column * image.strides[3]));
+            }
+        });
+    }
+
     /// The place in the image of one of the block's pixels.
     #[inline(always)]
     pub fn place(&self, pixel: Pixel) -> Pixel {
         let first = self.first;
-[first[0] + pixel[0], first[1] + pixel[1], first[2] + pixel[2], first[3] + pixel[3]]
+        [first[0] + pixel[0], first[1] + pixel[1], first[2] + pixel[2], first[3] + pixel[3]]
     }
 }
 
@@ -149,6 +161,13 @@ impl Blocks {
         }
         block
     }
+}
+
+/// Calls `visit` with blocks that together cover an image of `sizes`, two for each thread.
+pub(crate) fn for_each_block(cpu: Cpu, sizes: Pixel, visit: impl Fn(Block) + Sync) {
+    let tasks = if cpu.threads > 1 { 2 * cpu.threads } else { 1 };
+    let blocks = Blocks::new(sizes, sizes.iter().product::<usize>().div_ceil(tasks));
+    cpu.for_each(blocks.count(), |index| visit(blocks.get(index)));
 }
 
 /// Part `index` of `0..len` cut into `parts` nearly equal ones.

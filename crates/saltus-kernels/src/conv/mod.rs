@@ -16,9 +16,11 @@ mod direct;
 mod filters;
 pub(crate) mod image;
 mod job;
+mod narrow;
 mod plain;
 mod pool;
 pub(crate) mod stage;
+mod strips;
 mod sweep;
 #[cfg(test)]
 mod tests;
@@ -28,13 +30,16 @@ mod winograd;
 
 pub use plain::{convolve_plain, convolve_transposed_plain};
 pub use pool::{Pooling, max_pool_indices, max_pool_integers, pool, pool_plain};
+pub use strips::{Link, convolve_chain};
 pub use transposed::TransposedConvolution;
 pub use window::{MAX_SPATIAL_AXES, Window, WindowAxis};
+pub use winograd::{knob, set_knobs};
 
 use self::depthwise::Depthwise;
 use self::filters::Filters;
 use self::image::Image;
 use self::job::Job;
+use self::narrow::Narrow;
 use crate::math::Activation;
 use crate::matmul::{Combine, Epilogue, Output, PackedMatrix, multiply_packed};
 use crate::{Buffer, Cpu, Isa, Layout, View, ViewMut};
@@ -90,6 +95,7 @@ enum Weights {
     Matrix(PackedMatrix),
     Depthwise(Depthwise),
     Filters(Filters),
+    Narrow(Narrow),
 }
 
 impl Convolution {
@@ -103,6 +109,8 @@ impl Convolution {
         let elements = weights.as_slice().expect("contiguous weights");
         let weights = if group_inputs == 1 && outputs == groups && (groups > 1 || taps > 1) {
             Weights::Depthwise(Depthwise::new(elements, outputs, taps))
+        } else if groups == 1 && Narrow::suits(cpu.isa, group_inputs, outputs) {
+            Weights::Narrow(Narrow::new(cpu, elements, [outputs, group_inputs, taps]))
         } else if groups > 1 || winograd::may_win(cpu.isa, window, [group_inputs, outputs], int16) {
             Weights::Filters(Filters::new(cpu, elements, [groups, outputs / groups, group_inputs, taps]))
         } else {
@@ -149,6 +157,7 @@ impl Convolution {
                 multiply_packed(cpu, &input.permuted(&order), matrix, &epilogue, output);
             }
             Weights::Matrix(matrix) => direct::run(cpu, &job, 1, direct::Weights::Matrix(matrix)),
+            Weights::Narrow(weights) => direct::run(cpu, &job, 1, direct::Weights::Narrow(weights)),
             Weights::Filters(filters) => {
                 let groups = self.groups;
                 match winograd::Plan::choose(cpu.isa, &job.group(0, groups), filters) {

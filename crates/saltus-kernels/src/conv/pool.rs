@@ -2,7 +2,7 @@
 
 use num_traits::{Bounded, Float};
 
-use super::image::{Blocks, Image, Pixel};
+use super::image::{Image, Pixel, for_each_block};
 use super::sweep::{Fold, Group, Sweep};
 use super::window::{Window, steps_inside};
 use crate::simd::{F32, Simd, dispatch};
@@ -30,7 +30,9 @@ pub fn pool(cpu: Cpu, pooling: Pooling, window: &Window, input: View<f32>, outpu
     let (input, output) = operands(&input, &output);
     let sweep = Sweep { input, window: *window, output };
     let counts = [0, 1, 2].map(|axis| match pooling {
-        Pooling::Average { .. } => (0..output.spatial()[axis]).map(|at| divisor(pooling, window, &input, axis, at) as f32).collect(),
+        Pooling::Average { .. } => {
+            (0..output.spatial()[axis]).map(|at| divisor(pooling, window, &input, axis, at) as f32).collect()
+        }
         _ => Vec::new(),
     });
     sweep.for_each_block(cpu, |block| {
@@ -135,9 +137,7 @@ pub(super) fn for_each_pixel<T: Send + Sync>(
     visit: impl Fn(Pixel, &mut [T]) + Sync,
 ) {
     let cpu = cpu.for_work((output.pixels() * output.channels).saturating_mul(work));
-    let blocks = Blocks::new(output.sizes, output.pixels().div_ceil(4 * cpu.threads));
-    cpu.for_each(blocks.count(), |index| {
-        let block = blocks.get(index);
+    for_each_block(cpu, output.sizes, |block| {
         block.for_each_row(|[sample, layer, row, _]| {
             for pixel in (0..block.sizes[3]).map(|column| block.place([sample, layer, row, column])) {
                 // SAFETY: each pixel comes once, and its channels are neighbours.
@@ -148,17 +148,22 @@ pub(super) fn for_each_pixel<T: Send + Sync>(
 }
 
 /// Calls `visit` with the number, the position and the channels of each input under the window of `pixel`.
-#[inline]
+#[inline(always)]
 pub(super) fn for_each_input<T>(
     input: &Image<T>,
     window: &Window,
     [sample, layer, row, column]: Pixel,
     mut visit: impl FnMut(usize, [usize; 3], &[T]),
 ) {
-    window.for_each_tap([layer, row, column], input.spatial(), |tap, [z, y, x]| {
-        // SAFETY: the position is inside the input, whose channels are neighbours.
-        visit(tap, [z, y, x], unsafe { std::slice::from_raw_parts(input.at([sample, z, y, x]), input.channels) });
-    });
+    window.for_each_tap(
+        [layer, row, column],
+        input.spatial(),
+        #[inline(always)]
+        |tap, [z, y, x]| {
+            // SAFETY: the position is inside the input, whose channels are neighbours.
+            visit(tap, [z, y, x], unsafe { std::slice::from_raw_parts(input.at([sample, z, y, x]), input.channels) });
+        },
+    );
 }
 
 /// As [`pool`], for any float and without vectors of its own.
@@ -201,12 +206,45 @@ where
     T: Bounded + Copy + Ord + Send + Sync,
 {
     let (input, output) = operands(&input, &output);
-    for_each_pixel(cpu, &output, window.taps().div_ceil(4), |pixel, values| {
-        values.fill(T::min_value());
-        for_each_input(&input, window, pixel, |_, _, inputs| {
-            values.iter_mut().zip(inputs).for_each(|(value, &x)| *value = x.max(*value));
-        });
+    for_each_block(cpu.for_work(output.pixels() * output.channels), output.sizes, |block| {
+        dispatch!(cpu.isa, |_| block.for_each_row(
+            #[inline(always)]
+            |[sample, layer, row, _]| {
+                for column in 0..block.sizes[3] {
+                    let pixel = block.place([sample, layer, row, column]);
+                    // SAFETY: each pixel comes once, and its channels are neighbours.
+                    let values = unsafe { std::slice::from_raw_parts_mut(output.at(pixel), output.channels) };
+                    let rest = largest_in_chunks::<T, 64>(&input, window, pixel, values);
+                    let rest = largest_in_chunks::<T, 16>(&input, window, pixel, rest);
+                    largest_in_chunks::<T, 1>(&input, window, pixel, rest);
+                }
+            },
+        ));
     });
+}
+
+/// Pools the last channels of a pixel into `values`, `N` at a time in registers, and returns those that are left.
+#[inline(always)]
+fn largest_in_chunks<'a, T: Bounded + Copy + Ord, const N: usize>(
+    input: &Image<T>,
+    window: &Window,
+    pixel: Pixel,
+    values: &'a mut [T],
+) -> &'a mut [T] {
+    let first = input.channels - values.len();
+    let (chunks, rest) = values.as_chunks_mut::<N>();
+    for (index, chunk) in chunks.iter_mut().enumerate() {
+        let mut largest = [T::min_value(); N];
+        let take = {
+            #[inline(always)]
+            |_, _, inputs: &[T]| {
+                largest.iter_mut().zip(&inputs[first + index * N..][..N]).for_each(|(a, &b)| *a = b.max(*a))
+            }
+        };
+        for_each_input(input, window, pixel, take);
+        *chunk = largest;
+    }
+    rest
 }
 
 /// Finds the first largest element of each window, and writes the sum of its coordinates times `index_strides`,

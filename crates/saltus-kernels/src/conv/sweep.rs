@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::image::{Block, Blocks, Image, Pixel, pieces};
+use super::image::{Block, Image, Pixel, for_each_block, pieces};
 use super::window::{Window, steps_inside};
 use crate::Cpu;
 use crate::simd::{F32, Simd, prefetch_far};
@@ -73,9 +73,7 @@ impl Sweep {
     pub fn for_each_block(&self, cpu: Cpu, visit: impl Fn(Block) + Sync) {
         let pixels = self.output.pixels();
         let cpu = cpu.for_work((pixels * self.output.channels).saturating_mul(self.window.taps()) / 2);
-        let tasks = if cpu.threads > 1 { super::winograd::knob("ST", 2) * cpu.threads } else { 1 };
-        let blocks = Blocks::new(self.output.sizes, pixels.div_ceil(tasks).max(GROUP));
-        cpu.for_each(blocks.count(), |index| visit(blocks.get(index)));
+        for_each_block(cpu, self.output.sizes, visit);
     }
 
     /// The window's width and stride, if it has no gaps.
@@ -88,7 +86,7 @@ impl Sweep {
     pub fn strip(&self) -> usize {
         let [depth, height, width] = &self.window.0;
         let column = (depth.kernel * height.kernel + 1).saturating_mul(width.stride * self.input.channels.max(1));
-        ((super::winograd::knob("STRIP", 8) << 10) / column / GROUP).max(1) * GROUP
+        (STRIP_ELEMENTS / column / GROUP).max(1) * GROUP
     }
 
     /// Folds the windows of `block`.
@@ -130,10 +128,12 @@ impl Sweep {
     ) {
         let (input, [depth, height, width]) = (&self.input, &self.window.0);
         let (passes, input_step) = if TAPS == 1 { (width.kernel, width.stride) } else { (1, 1) };
-        let (layers, rows) = (depth.taps_inside(first[1], input.sizes[1]), height.taps_inside(first[2], input.sizes[2]));
+        let (layers, rows) =
+            (depth.taps_inside(first[1], input.sizes[1]), height.taps_inside(first[2], input.sizes[2]));
         let (z, y, x) = (depth.position(first[1], 0), height.position(first[2], 0), width.position(first[3], 0));
         let corner = input.at([first[0], z as usize, y as usize, x as usize]).cast_const();
-        let [layer_step, row_step, tap_step] = [depth.dilation * input.strides[1], height.dilation * input.strides[2], width.dilation * input.strides[3]];
+        let [layer_step, row_step, tap_step] =
+            [depth.dilation * input.strides[1], height.dilation * input.strides[2], width.dilation * input.strides[3]];
         let (step, inputs) = (input_step * input.strides[3], (len - 1) * STRIDE + TAPS);
         // The rows that a later group is the first to read.
         let fresh_rows = if input.sizes[2] > 1 { height.stride.min(height.kernel) } else { 0 };
@@ -145,15 +145,19 @@ impl Sweep {
             for layer in layers.clone() {
                 for row in rows.clone() {
                     for pass in 0..passes {
-                        let (tap, offset) = ((layer * height.kernel + row) * width.kernel + pass, layer * layer_step + row * row_step);
-                        let inside = steps_inside(x + (pass * width.dilation) as isize, input_step, inputs, input.sizes[3]);
+                        let (tap, offset) =
+                            ((layer * height.kernel + row) * width.kernel + pass, layer * layer_step + row * row_step);
+                        let inside =
+                            steps_inside(x + (pass * width.dilation) as isize, input_step, inputs, input.sizes[3]);
                         let mut weights = [s.zero(); TAPS];
                         for i in 0..TAPS {
                             weights[i] = fold.weight(s, tap + i, channel);
                         }
                         let source = corner.wrapping_add(offset + pass * tap_step + channel);
                         // SAFETY: the row is inside the input, as are the columns that are read.
-                        unsafe { take_row::<S, TAPS, STRIDE>(fold, &mut values, &weights, (source, step, lanes), inside) };
+                        unsafe {
+                            take_row::<S, TAPS, STRIDE>(fold, &mut values, &weights, (source, step, lanes), inside)
+                        };
                     }
                 }
             }

@@ -135,6 +135,27 @@ impl Case {
         }
     }
 
+    fn check_transposed(&self) {
+        let (input, window) = (self.input(), self.window());
+        let shape = self.shape([self.groups * self.channels[0], self.channels[1]], |axis, _| axis.kernel);
+        let outputs = self.groups * self.channels[1];
+        let (weights, bias) = (noise(shape.iter().product(), 2), noise(outputs, 3));
+        let output_shape = self.shape([self.batch, outputs], |axis, size| size * axis.stride + axis.pads[1] as usize);
+        let mut output = Tensor::random(&output_shape, self.gap, 4);
+        let mut expected = output.widened();
+        let parameters = (&widened(&weights)[..], Some(&widened(&bias)[..]), self.groups);
+        convolve_transposed_plain(ONE_THREAD, &window, input.widened().view(), parameters, expected.view_mut());
+        let cpu = Cpu { isa: Isa::best(), threads: 2 };
+        let weights = View::contiguous(&weights, &shape);
+        TransposedConvolution::new(
+            cpu,
+            &window,
+            &Parameters { weights, bias: Some(&bias), groups: self.groups, int16: false },
+        )
+        .run(cpu, &window, input.view(), Activation::Identity, output.view_mut());
+        assert_close(&output.data, &expected.data, 1e-5);
+    }
+
     /// Checks each Winograd plan, cheap or not, and returns their number.
     fn check_winograd(&self, input: &Tensor<f32>) -> usize {
         let plans = std::cell::Cell::new(1);
@@ -206,7 +227,7 @@ proptest! {
     #![proptest_config(config(64))]
 
     #[test]
-    fn convolution_matches_its_definition(case in any_case(&[[1, 3, 20], [1, 17, 3], [1, 0, 2], [3, 2, 5], [2, 1, 2], [1, 2, 90]])) {
+    fn convolution_matches_its_definition(case in any_case(&[[1, 3, 20], [1, 17, 3], [1, 19, 1], [1, 33, 2], [1, 0, 2], [3, 2, 5], [2, 1, 2], [1, 2, 90]])) {
         let input = case.input();
         case.check(&input, |cpu, it, fused, output| it.run(cpu, &case.window(), input.view(), fused, output));
     }
@@ -227,20 +248,7 @@ proptest! {
 
     #[test]
     fn transposed_convolution_matches_its_definition(case in any_case(&[[1, 3, 5], [2, 2, 1], [3, 1, 1]])) {
-        let (input, window) = (case.input(), case.window());
-        let shape = case.shape([case.groups * case.channels[0], case.channels[1]], |axis, _| axis.kernel);
-        let outputs = case.groups * case.channels[1];
-        let (weights, bias) = (noise(shape.iter().product(), 2), noise(outputs, 3));
-        let output_shape = case.shape([case.batch, outputs], |axis, size| size * axis.stride + axis.pads[1] as usize);
-        let mut output = Tensor::random(&output_shape, case.gap, 4);
-        let mut expected = output.widened();
-        let parameters = (&widened(&weights)[..], Some(&widened(&bias)[..]), case.groups);
-        convolve_transposed_plain(ONE_THREAD, &window, input.widened().view(), parameters, expected.view_mut());
-        let cpu = Cpu { isa: Isa::best(), threads: 2 };
-        let weights = View::contiguous(&weights, &shape);
-        TransposedConvolution::new(cpu, &window, &Parameters { weights, bias: Some(&bias), groups: case.groups, int16: false })
-            .run(cpu, &window, input.view(), Activation::Identity, output.view_mut());
-        assert_close(&output.data, &expected.data, 1e-5);
+        case.check_transposed();
     }
 
     #[test]
@@ -283,6 +291,42 @@ fn winograd_keeps_its_factors_over_many_blocks() {
     let (activation, combine) = (Activation::Relu, None);
     let case = Case { axes: vec![(axis, 42); 2], batch: 1, groups: 1, channels: [5, 97], gap: 0, activation, combine };
     assert_eq!(case.check_winograd(&case.input()), if Isa::best() == Isa::Portable { 1 } else { 3 });
+}
+
+#[test]
+fn a_chain_in_strips_matches_its_convolutions_in_turn() {
+    let cpu = Cpu { isa: Isa::best(), threads: 2 };
+    let axis = |kernel, stride, pad| WindowAxis { kernel, stride, dilation: 1, pads: [pad, 1] };
+    let layers =
+        [([40, 2, 1, 1], axis(1, 1, 0), 1), ([40, 1, 3, 3], axis(3, 2, 2), 40), ([5, 40, 1, 1], axis(1, 1, 0), 1)];
+    let input = Tensor::random(&[2, 2, 90, 70], 0, 1);
+    let (mut expected, mut convolutions) = (Tensor::random(&[2, 2, 90, 70], 0, 1), Vec::new());
+    let fused = Fused { activation: Activation::Relu, residual: None };
+    for (shape, axis, groups) in layers {
+        let (weights, window) = (noise(shape.iter().product(), 2), Window::new(&[axis; 2]));
+        let parameters = Parameters { weights: View::contiguous(&weights, &shape), bias: None, groups, int16: false };
+        let convolution = Convolution::new(cpu, &window, &parameters);
+        let [height, width] = [2, 3].map(|it| axis.count(expected.layout.shape()[it]));
+        let mut result = Tensor::random(&[2, shape[0], height, width], 0, 3);
+        convolution.run(cpu, &window, expected.view(), &fused, result.view_mut());
+        convolutions.push((convolution, window));
+        expected = result;
+    }
+    let links: Vec<_> = convolutions
+        .iter()
+        .map(|(convolution, window)| Link { convolution, window: *window, fused: fused.clone() })
+        .collect();
+    let mut output = Tensor::random(expected.layout.shape(), 0, 4);
+    convolve_chain(cpu, input.view(), &links, output.view_mut());
+    assert_close(&output.data, &widened(&expected.data), 1e-6);
+}
+
+#[test]
+fn a_large_transposed_convolution_matches_its_definition_in_strips() {
+    let axis = WindowAxis { kernel: 3, stride: 2, dilation: 1, pads: [1, 0] };
+    let (activation, combine) = (Activation::Identity, None);
+    Case { axes: vec![(axis, 40); 2], batch: 1, groups: 1, channels: [1, 40], gap: 0, activation, combine }
+        .check_transposed();
 }
 
 #[test]

@@ -3,11 +3,15 @@
 //! Input `i` and tap `t` reach the output `i * stride + t * dilation - pad`. So outputs that are `stride` apart
 //! all use the same taps, on neighbouring inputs, and no product is spent on the zeros between inputs.
 
+use super::strips::{ROWS, for_each_strip};
 use super::window::{MAX_SPATIAL_AXES, Window, WindowAxis};
 use super::{Convolution, Fused, Parameters};
 use crate::copy::copy;
 use crate::math::Activation;
 use crate::{Cpu, Dims, Layout, View, ViewMut};
+
+/// With more input channels times output channels, a phase is long enough to run on its own.
+const MAX_STRIP_MATRIX: usize = 1024;
 
 /// The weights and the bias of a transposed convolution, packed for one instruction set, stride and dilation.
 pub struct TransposedConvolution {
@@ -72,9 +76,30 @@ impl TransposedConvolution {
     pub fn run(&self, cpu: Cpu, window: &Window, input: View<f32>, activation: Activation, mut output: ViewMut<f32>) {
         let unpadded = |window: &Window| window.0.map(|axis| (axis.kernel, axis.stride, axis.dilation));
         assert!(unpadded(window) == unpadded(&self.window), "packed for another window");
+        if output.is_empty() {
+            return;
+        }
         if window.0.iter().any(|axis| tap_step(axis).min(axis.kernel) < axis.stride) {
             self.fill_with_bias(cpu, activation, output.reborrow());
         }
+        // In strips, all phases find their input in the cache and fill the same lines of the output.
+        let elements = (input.len() + output.len()) / output.shape()[0];
+        let elements = if input.shape()[1] * output.shape()[1] <= MAX_STRIP_MATRIX { elements } else { 0 };
+        for_each_strip(cpu, output, elements, &|cpu, samples, rows, strip| {
+            let mut window = *window;
+            window.0[MAX_SPATIAL_AXES + ROWS - input.rank()].pads[0] += rows.start as isize;
+            self.run_phases(cpu, &window, &input.clone().narrowed(0, samples.start, samples.len()), activation, strip);
+        });
+    }
+
+    fn run_phases(
+        &self,
+        cpu: Cpu,
+        window: &Window,
+        input: &View<f32>,
+        activation: Activation,
+        mut output: ViewMut<f32>,
+    ) {
         let skipped = MAX_SPATIAL_AXES + 2 - output.rank();
         for phase in &self.phases {
             let (mut target, mut phase_window) = (output.reborrow(), phase.window);

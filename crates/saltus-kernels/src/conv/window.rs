@@ -86,7 +86,7 @@ impl Window {
 
     /// Calls `visit` with the row-major number and the input position of each tap of the window of `output`
     /// that falls on an input of `sizes`.
-    #[inline]
+    #[inline(always)]
     pub fn for_each_tap(&self, output: [usize; 3], sizes: [usize; 3], mut visit: impl FnMut(usize, [usize; 3])) {
         let [depth, height, width] = &self.0;
         let (rows, columns) = (height.taps_inside(output[1], sizes[1]), width.taps_inside(output[2], sizes[2]));

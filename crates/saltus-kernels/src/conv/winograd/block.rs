@@ -44,12 +44,21 @@ pub(super) struct Worker<'a> {
 
 impl<'a> Worker<'a> {
     /// Lends a worker for tasks of up to `panels` panels.
-    pub fn with(isa: Isa, plan: &'a Plan, job: &'a Job, filters: GroupFilters<'a>, panels: usize, work: impl FnOnce(&mut Self)) {
+    pub fn with(
+        isa: Isa,
+        plan: &'a Plan,
+        job: &'a Job,
+        filters: GroupFilters<'a>,
+        panels: usize,
+        work: impl FnOnce(&mut Self),
+    ) {
         let tile_stride = spaced(plan.tiles.points() * SLICE);
         let slice_stride = spaced((plan.block_tiles.min(plan.tiles.count()) + SPARE_TILES) * tile_stride);
         let widest = plan.cut.ranges().map(|columns| columns.len()).max().unwrap_or(0);
-        let [inputs_len, sums_len] = [job.input.channels, widest].map(|channels| channels.div_ceil(SLICE) * slice_stride);
-        let factors_len = plan.tiles.factors() * spaced(plan.pass_inputs * widest) * if plan.keeps_factors { panels } else { 1 };
+        let [inputs_len, sums_len] =
+            [job.input.channels, widest].map(|channels| channels.div_ceil(SLICE) * slice_stride);
+        let factors_len =
+            plan.tiles.factors() * spaced(plan.pass_inputs * widest) * if plan.keeps_factors { panels } else { 1 };
         with_scratch(STAGED_ELEMENTS + inputs_len + sums_len + factors_len, |scratch: &mut [f32]| {
             let staged = scratch.as_mut_ptr();
             let inputs = Spectrum { start: staged.wrapping_add(STAGED_ELEMENTS), slice_stride, tile_stride };
@@ -66,9 +75,14 @@ impl<'a> Worker<'a> {
     /// No other task has these outputs, and neither range is longer than the worker was made for.
     pub unsafe fn run(&mut self, block: Range<usize>, next: Range<usize>, panels: Range<usize>) {
         let (plan, channels) = (self.plan, self.job.input.channels);
+        if block.is_empty() || panels.is_empty() {
+            return;
+        }
         // SAFETY: the block fits the worker.
         unsafe { self.transform_inputs(block.clone()) };
         let are_kept = plan.keeps_factors && self.kept_panels == panels;
+        let elements = |image: &Image<f32>| image.pixels() * image.channels;
+        let is_large = elements(&self.job.input) + elements(&self.job.output) > knob("BIG", 3) << 20;
         let mut factors = self.factors;
         for panel in panels.clone() {
             let columns = plan.cut.start(panel)..plan.cut.start(panel + 1);
@@ -78,13 +92,13 @@ impl<'a> Worker<'a> {
                 let (start, column_stride) = (weights[pass.start * width..].as_ptr().cast_mut(), channels * width);
                 let taps = Grid { start, row_stride: plan.tiles.columns.scheme.taps * column_stride, column_stride };
                 self.upcoming.clear();
-                if !are_kept && knob("PFW", 1) == 1 {
+                if !are_kept {
                     self.expect_taps(taps, pass.len() * width, pass.end == channels);
                 }
-                if pass.end == channels && knob("PFO", 1) == 1 {
+                if pass.end == channels && is_large {
                     self.expect_outputs(block.clone(), &columns);
                 }
-                if pass.end == channels && panel + 1 == panels.end && knob("PFI", 1) == 1 {
+                if pass.end == channels && panel + 1 == panels.end && is_large {
                     self.expect_inputs(next.clone());
                 }
                 let products = Products {
@@ -125,7 +139,9 @@ impl<'a> Worker<'a> {
                 let patch = plan.tiles.patch(input, plan.tiles.first_of(&run, tile), 1);
                 // SAFETY: the patch says which of its pixels exist, and the block fits the worker.
                 unsafe {
-                    if (plan.transforms.inputs)(&patch, self.inputs.shifted(run.tile + tile, 0), ORDINARY) && spoils_tile(self.isa, &patch) {
+                    if (plan.transforms.inputs)(&patch, self.inputs.shifted(run.tile + tile, 0), ORDINARY)
+                        && spoils_tile(self.isa, &patch)
+                    {
                         self.spoiled.push(run.tile + tile);
                     }
                 }
@@ -136,7 +152,11 @@ impl<'a> Worker<'a> {
         let [first, last] = widths.map(|columns| block.len().next_multiple_of(height(self.isa, block.len(), columns)));
         for channel in (0..input.channels).step_by(SLICE) {
             // SAFETY: the worker has room for the spare tiles.
-            unsafe { self.inputs.at(block.len(), channel).write_bytes(0, (first.max(last) - block.len()) * self.inputs.tile_stride) };
+            unsafe {
+                self.inputs
+                    .at(block.len(), channel)
+                    .write_bytes(0, (first.max(last) - block.len()) * self.inputs.tile_stride)
+            };
         }
     }
 
@@ -145,9 +165,11 @@ impl<'a> Worker<'a> {
     unsafe fn write_outputs(&self, block: Range<usize>, columns: Range<usize>) {
         let (tiles, job, width) = (&self.plan.tiles, self.job, columns.len());
         let [vertical, horizontal] = tiles.schemes();
-        let (bias, channels) = (job.bias[columns.start..].as_ptr(), columns.start..columns.end.min(job.output.channels));
+        let (bias, channels) =
+            (job.bias[columns.start..].as_ptr(), columns.start..columns.end.min(job.output.channels));
         for run in tiles.runs(block, STAGED_ELEMENTS / (vertical.outputs * horizontal.outputs * width)) {
-            let staged = Grid { start: self.staged, row_stride: run.len * horizontal.outputs * width, column_stride: width };
+            let staged =
+                Grid { start: self.staged, row_stride: run.len * horizontal.outputs * width, column_stride: width };
             let pixels = [tiles.columns.outputs_from(run.first[3], run.len), tiles.columns.window.dilation];
             // SAFETY: the caller's promise; the run fits the staged memory, and only outputs that exist are written.
             unsafe {
@@ -203,7 +225,10 @@ impl<'a> Worker<'a> {
         let is_apart = |image: &Image<f32>| image.start != job.output.start;
         for image in job.residual.map(|(_, image)| image).filter(is_apart).into_iter().chain([job.output]) {
             for run in tiles.runs(block.clone(), usize::MAX) {
-                let pixels = [tiles.columns.outputs_from(run.first[3], run.len), tiles.columns.window.dilation * image.strides[3]];
+                let pixels = [
+                    tiles.columns.outputs_from(run.first[3], run.len),
+                    tiles.columns.window.dilation * image.strides[3],
+                ];
                 for row in 0..tiles.rows.outputs_from(run.first[2], 1) {
                     let start = image.at(run.first).wrapping_add(row * tiles.rows.window.dilation * image.strides[2]);
                     self.expect(start.wrapping_add(columns.start), pixels, columns.len());

@@ -68,7 +68,9 @@ pub(super) fn to_outputs<S: Simd, const A: usize, const AXIS: usize>(points: &Li
         let (term, power) = (by_parity[0][i % 2], constants.powers[0][i]);
         let mut sum = match i {
             0 => points[0] + term,
-            _ if i + 1 == scheme.outputs && scheme.has_infinity() => scaled_sum(power, term, points[scheme.interpolated - 1]),
+            _ if i + 1 == scheme.outputs && scheme.has_infinity() => {
+                scaled_sum(power, term, points[scheme.interpolated - 1])
+            }
             _ => term * power,
         };
         for pair in 1..scheme.pairs() {

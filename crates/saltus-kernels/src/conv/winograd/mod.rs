@@ -19,8 +19,8 @@ use smallvec::SmallVec;
 
 use self::block::Worker;
 use self::scheme::{ALGORITHMS, Scheme};
-use self::transform::{SLICE, Transforms};
 use self::tiles::{TileAxis, Tiles};
+use self::transform::{SLICE, Transforms};
 use super::MAX_PLANAR_CHANNELS;
 use super::filters::{Filters, GroupFilters};
 use super::image::share;
@@ -29,20 +29,27 @@ use super::window::{Window, WindowAxis};
 use crate::matmul::panels::PanelCut;
 use crate::{Cpu, Isa};
 
-pub(crate) fn knob(name: &str, default: usize) -> usize {
-    thread_local!(static K: std::cell::RefCell<Vec<(usize, usize)>> = Default::default());
-    K.with_borrow_mut(|k| match k.iter().find(|e| e.0 == name.as_ptr() as usize) {
-        Some(e) => e.1,
-        None => {
-            let v = std::env::var(name).map_or(default, |v| v.parse().unwrap());
-            k.push((name.as_ptr() as usize, v));
-            v
-        }
-    })
+static KNOBS: [AtomicUsize; 1021] = [const { AtomicUsize::new(0) }; 1021];
+#[inline(always)]
+fn slot(name: &str) -> &'static AtomicUsize {
+    &KNOBS[name.bytes().fold(0usize, |h, b| h * 31 + b as usize) % 1021]
+}
+#[inline(always)]
+pub fn knob(name: &str, default: usize) -> usize {
+    slot(name).load(Relaxed).checked_sub(1).unwrap_or(default)
+}
+/// Tuning.
+pub fn set_knobs(text: &str) {
+    KNOBS.iter().for_each(|k| k.store(0, Relaxed));
+    text.split([',', ' '])
+        .filter_map(|it| it.split_once('='))
+        .for_each(|(k, v)| slot(k).store(v.parse::<usize>().unwrap() + 1, Relaxed));
 }
 
 /// Blocks hold a multiple of this many tiles, which suits the heights of the micro-kernels.
 const TILE_UNIT: usize = 6;
+/// The fewest tiles that a thread transforms all filters for.
+const MIN_BAND_TILES: usize = 12;
 
 /// Whether the algorithm can beat a packed matrix on some image, given the numbers of inputs and outputs.
 pub(super) fn may_win(isa: Isa, window: &Window, [inputs, outputs]: [usize; 2], int16: bool) -> bool {
@@ -131,31 +138,31 @@ impl Plan {
     }
 
     pub fn run(&self, cpu: Cpu, job: &Job, filters: GroupFilters) {
-        let cpu = cpu.for_work(self.cost.saturating_mul(2));
-        let (units, panels) = (self.tiles.count().div_ceil(TILE_UNIT), self.cut.count());
-        let mut blocks = units.div_ceil(self.block_tiles / TILE_UNIT);
-        // Cutting the panels repeats the transform of the input; cutting the tiles repeats that of the filters.
-        let mut parts = self.panel_parts;
-        if self.tiles.count() * self.tiles.points() < self.tiles.factors() * self.cut.padded {
-            parts = parts.max(cpu.threads.div_ceil(blocks)).min(panels);
-        }
-        while !(blocks * parts).is_multiple_of(cpu.threads) && blocks < units {
-            blocks += 1;
-        }
-        let (tasks, workers) = (blocks * parts, cpu.threads.min(blocks * parts));
-        let tiles_of = |block: usize| {
-            let units = share(units, blocks, block);
-            units.start * TILE_UNIT..(units.end * TILE_UNIT).min(self.tiles.count())
+        let threads = cpu.for_work(self.cost.saturating_mul(2)).threads;
+        let (count, panels) = (self.tiles.count(), self.cut.count());
+        // Each worker has a band of tiles, as in the steps before and after. Only where that would leave too few
+        // tiles to repay transforming the filters do workers share a band and divide the panels.
+        let bands = threads.min((count / MIN_BAND_TILES).max(threads.div_ceil(panels))).min(count);
+        let teams = (threads / bands).min(panels);
+        let parts = self.panel_parts.div_ceil(teams);
+        let blocks = count.div_ceil(bands).div_ceil(TILE_UNIT).div_ceil(self.block_tiles / TILE_UNIT);
+        let tiles_of = |band: usize, block: usize| {
+            let band = share(count, bands, band);
+            let units = share(band.len().div_ceil(TILE_UNIT), blocks, block);
+            (band.start + units.start * TILE_UNIT).min(band.end)..(band.start + units.end * TILE_UNIT).min(band.end)
         };
-        // A worker keeps state from task to task, so the tasks are handed out here: its own share, then others'.
-        let next: SmallVec<[_; 8]> = (0..workers).map(|_| Cursor(AtomicUsize::new(0))).collect();
+        // A worker keeps state from task to task, so the tasks are handed out here: its own, then others'.
+        let workers = bands * teams;
+        let taken: SmallVec<[_; 8]> = (0..workers).map(|_| Cursor(AtomicUsize::new(0))).collect();
         cpu.for_each(workers, |index| {
-            Worker::with(cpu.isa, self, job, filters, panels.div_ceil(parts), |worker| {
+            Worker::with(cpu.isa, self, job, filters, panels.div_ceil(teams * parts), |worker| {
                 for owner in (index..workers).chain(0..index) {
-                    while let Some(task) = share(tasks, workers, owner).nth(next[owner].0.fetch_add(1, Relaxed)) {
-                        let (block, panels) = (task % blocks, share(panels, parts, task / blocks));
+                    let (band, team) = (owner / teams, owner % teams);
+                    while let Some(task) = (0..blocks * parts).nth(taken[owner].0.fetch_add(1, Relaxed)) {
+                        let (block, panels) =
+                            (task % blocks, share(panels, teams * parts, team * parts + task / blocks));
                         // SAFETY: each task is handed out once, and has outputs of its own.
-                        unsafe { worker.run(tiles_of(block), tiles_of(block + 1), panels) };
+                        unsafe { worker.run(tiles_of(band, block), tiles_of(band, block + 1), panels) };
                     }
                 }
             });

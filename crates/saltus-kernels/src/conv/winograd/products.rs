@@ -76,7 +76,8 @@ impl Products<'_> {
     #[inline(always)]
     unsafe fn with_tile<S: Simd, const R: usize, const V: usize>(self, s: S) {
         let ([vertical, horizontal], groups) = (self.schemes, self.tiles.div_ceil(R));
-        let mut upcoming = self.upcoming.chunks(self.upcoming.len().div_ceil(vertical.points() * horizontal.points() * groups).max(1));
+        let mut upcoming =
+            self.upcoming.chunks(self.upcoming.len().div_ceil(vertical.points() * horizontal.points() * groups).max(1));
         let mut point = 0;
         for x in 0..horizontal.points() {
             for y in 0..vertical.points() {
@@ -97,7 +98,12 @@ impl Products<'_> {
     /// Multiplies `R` tiles from the offset `at`, in the inputs and in the sums, and fetches those from `next`.
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "plain loops over constants are what unrolls reliably")]
-    unsafe fn multiply<S: Simd, const R: usize, const V: usize>(&self, s: S, [at, next]: [usize; 2], mut factors: *const f32) {
+    unsafe fn multiply<S: Simd, const R: usize, const V: usize>(
+        &self,
+        s: S,
+        [at, next]: [usize; 2],
+        mut factors: *const f32,
+    ) {
         let (mut slice, mut left, stride) = (self.inputs.start.cast_const(), self.depth, self.inputs.tile_stride);
         let mut sums = [[s.zero(); V]; R];
         // SAFETY: the caller's promise.

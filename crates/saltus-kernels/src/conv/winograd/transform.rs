@@ -81,7 +81,11 @@ impl Transforms {
             if const { matches!(S::ISA, Isa::Portable) } {
                 return None;
             }
-            Some(with_algorithm!(algorithm, |A| Transforms { inputs: inputs::<S, A>, filters: filters::<S, A>, outputs: outputs::<S, A> }))
+            Some(with_algorithm!(algorithm, |A| Transforms {
+                inputs: inputs::<S, A>,
+                filters: filters::<S, A>,
+                outputs: outputs::<S, A>
+            }))
         }
         dispatch!(isa, |s| on(s, algorithm))
     }
@@ -142,7 +146,8 @@ unsafe fn inputs<S: Simd, const A: usize>(patch: &Patch, target: Spectrum, limit
         #[inline(always)]
         |s| {
             let ([vertical, horizontal], pixels, channels) = (const { ALGORITHMS[A] }, patch.pixels, patch.channels);
-            let (height, width, rows, columns) = (vertical.points(), horizontal.points(), patch.rows.clone(), patch.columns.clone());
+            let (height, width, rows, columns) =
+                (vertical.points(), horizontal.points(), patch.rows.clone(), patch.columns.clone());
             // As integers, the bits of magnitudes keep their order, and NaN is the largest.
             let (mut largest, mut channel) = (s.splat_i32(0), 0);
             while channel < channels {
@@ -157,7 +162,8 @@ unsafe fn inputs<S: Simd, const A: usize>(patch: &Patch, target: Spectrum, limit
                         for x in 0..width {
                             if columns.contains(&x) {
                                 // SAFETY: this pixel exists.
-                                line[x] = unsafe { s.read_partial(source.wrapping_add(x * pixels.column_stride), lanes) };
+                                line[x] =
+                                    unsafe { s.read_partial(source.wrapping_add(x * pixels.column_stride), lanes) };
                             }
                         }
                     }
@@ -208,7 +214,12 @@ unsafe fn filters<S: Simd, const A: usize>(taps: Grid, len: usize, (target, stri
     );
 }
 
-unsafe fn outputs<S: Simd, const A: usize>(source: Spectrum, [tiles, channels]: [usize; 2], bias: *const f32, target: Grid) {
+unsafe fn outputs<S: Simd, const A: usize>(
+    source: Spectrum,
+    [tiles, channels]: [usize; 2],
+    bias: *const f32,
+    target: Grid,
+) {
     S::new().outlined(
         #[inline(always)]
         |s| {

@@ -99,14 +99,15 @@ pub(super) fn float_dtype(inputs: Facts, is_linear: bool) -> Result<DType> {
     Ok(dtype)
 }
 
-/// Calls `pack` with inputs 1 and 2, if they are `float32` constants, and keeps the kernel that it makes.
-pub(super) fn prepare_with<K: Kernel>(
+/// Calls `pack` with the weights in `slot` and the bias in the next, if they are `float32` constants.
+pub(super) fn with_constant_parameters<K>(
     inputs: Facts,
+    slot: usize,
     prepare: &Prepare,
     groups: usize,
     pack: impl FnOnce(&Parameters) -> K,
-) -> Result<Option<Prepared>> {
-    let (weights, bias) = (inputs.get(1)?.constant(), inputs.optional(2).map(Fact::constant));
+) -> Result<Option<K>> {
+    let (weights, bias) = (inputs.get(slot)?.constant(), inputs.optional(slot + 1).map(Fact::constant));
     // The shape rule has checked nothing until it has seen the input's rank.
     let is_checked = inputs.get(0)?.rank().is_some();
     let (Some(weights), None | Some(Some(_))) = (weights.filter(|it| it.dtype() == DType::F32 && is_checked), bias)
@@ -115,14 +116,13 @@ pub(super) fn prepare_with<K: Kernel>(
     };
     let (weights, bias) = (weights.contiguous(prepare.cpu)?, bias.flatten().map(Tensor::to_vec).transpose()?);
     let int16 = prepare.precision == Precision::Fast;
-    let parameters = Parameters { weights: weights.view().typed()?, bias: bias.as_deref(), groups, int16 };
-    Ok(Some(Prepared::new(pack(&parameters), [1, 2])))
+    Ok(Some(pack(&Parameters { weights: weights.view().typed()?, bias: bias.as_deref(), groups, int16 })))
 }
 
-/// Inputs 1 and 2 of a `float32` step that was not prepared.
-pub(super) fn parameters_of<'a>(call: &Call<'a>, groups: usize) -> Result<Parameters<'a>> {
-    let bias = call.optional(2).map(|bias| bias.as_slice()).transpose()?;
-    Ok(Parameters { weights: call.input(1)?.typed()?, bias, groups, int16: false })
+/// The weights in `slot` and the bias in the next, for a `float32` step that was not prepared.
+pub(super) fn parameters_of<'a>(call: &Call<'a>, slot: usize, groups: usize) -> Result<Parameters<'a>> {
+    let bias = call.optional(slot + 1).map(|bias| bias.as_slice()).transpose()?;
+    Ok(Parameters { weights: call.input(slot)?.typed()?, bias, groups, int16: false })
 }
 
 impl Op for Conv {
@@ -146,7 +146,9 @@ impl Op for Conv {
     }
 
     fn prepare(&self, inputs: Facts, prepare: &Prepare) -> Result<Option<Prepared>> {
-        prepare_with(inputs, prepare, self.groups, |parameters| PackedConv::new(self, prepare.cpu, parameters))
+        let kernel =
+            with_constant_parameters(inputs, 1, prepare, self.groups, |it| PackedConv::new(self, prepare.cpu, it))?;
+        Ok(kernel.map(|kernel| Prepared::new(kernel, [1, 2])))
     }
 
     fn flops(&self, inputs: Facts, outputs: &[Fact]) -> u64 {
@@ -165,7 +167,7 @@ impl Kernel for Conv {
     fn run(&self, call: &mut Call) -> Result<()> {
         let (cpu, input, weights, bias) = (call.cpu(), call.input(0)?, call.input(1)?, call.optional(2));
         if input.dtype() == DType::F32 {
-            return PackedConv::new(self, cpu, &parameters_of(call, self.groups)?).run(call);
+            return PackedConv::new(self, cpu, &parameters_of(call, 1, self.groups)?).run(call);
         }
         let window = self.sliding.window(&weights.shape()[2..], &input.shape()[2..]);
         let parameters = (weights.as_slice::<f64>()?, bias.map(|bias| bias.as_slice()).transpose()?, self.groups);
@@ -174,17 +176,27 @@ impl Kernel for Conv {
     }
 }
 
-struct PackedConv {
+pub(super) struct PackedConv {
     op: Conv,
     kernel: Dims,
-    convolution: Convolution,
+    pub convolution: Convolution,
 }
 
 impl PackedConv {
-    fn new(op: &Conv, cpu: Cpu, parameters: &Parameters) -> Self {
+    pub fn new(op: &Conv, cpu: Cpu, parameters: &Parameters) -> Self {
         let kernel = &parameters.weights.shape()[2..];
         let convolution = Convolution::new(cpu, &op.sliding.window_with(kernel, |_, _| None), parameters);
         Self { op: op.clone(), kernel: kernel.into(), convolution }
+    }
+
+    pub fn window(&self, sizes: &[usize]) -> Window {
+        self.op.sliding.window(&self.kernel, sizes)
+    }
+
+    /// What follows the bias, given the residual unless the output has taken its place.
+    pub fn fused<'a>(&self, residual: Option<View<'a, f32>>) -> Fused<'a> {
+        let residual = self.op.residual.map(|combine| (combine, residual.map_or(Residual::InOutput, Residual::Apart)));
+        Fused { activation: self.op.activation, residual }
     }
 
     /// Convolves once for each entry of the axes along which the residual is longer than the convolution's result.
@@ -218,10 +230,8 @@ impl Kernel for PackedConv {
     fn run(&self, call: &mut Call) -> Result<()> {
         let (input, output) = (call.input(0)?.typed::<f32>()?, call.output(0)?.typed()?);
         let residual = call.optional(3).map(|residual| residual.typed()).transpose()?;
-        let residual = residual.and_then(|residual| residual.broadcasted(output.shape()));
-        let residual = self.op.residual.map(|combine| (combine, residual.map_or(Residual::InOutput, Residual::Apart)));
-        let window = self.op.sliding.window(&self.kernel, &input.shape()[2..]);
-        self.convolve(call.cpu(), &window, &input, &Fused { activation: self.op.activation, residual }, output);
+        let fused = self.fused(residual.and_then(|residual| residual.broadcasted(output.shape())));
+        self.convolve(call.cpu(), &self.window(&input.shape()[2..]), &input, &fused, output);
         Ok(())
     }
 

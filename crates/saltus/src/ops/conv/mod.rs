@@ -1,6 +1,7 @@
 //! Convolution and pooling: the operators that slide a window over an image.
 
 mod causal;
+mod chain;
 mod col2im;
 mod convolution;
 mod deform;
@@ -9,6 +10,7 @@ mod sliding;
 mod transposed;
 mod unpool;
 
+pub use chain::ConvChain;
 pub use col2im::Col2Im;
 pub use convolution::{Conv, conv_shape};
 pub use deform::DeformedWindows;

@@ -3,7 +3,7 @@
 use saltus_kernels::conv::{Parameters, TransposedConvolution, Window, WindowAxis, convolve_transposed_plain};
 use saltus_kernels::math::Activation;
 
-use super::convolution::{Conv, check_bias, float_dtype, image_and_weights, parameters_of, prepare_with};
+use super::convolution::{Conv, check_bias, float_dtype, image_and_weights, parameters_of, with_constant_parameters};
 use super::sliding::{Padding, Sliding, arrange_image_output, take_channels_last};
 use crate::ops::prelude::*;
 
@@ -91,7 +91,9 @@ impl Op for ConvTranspose {
     }
 
     fn prepare(&self, inputs: Facts, prepare: &Prepare) -> Result<Option<Prepared>> {
-        prepare_with(inputs, prepare, self.groups, |parameters| Packed::new(self, prepare.cpu, parameters))
+        let kernel =
+            with_constant_parameters(inputs, 1, prepare, self.groups, |it| Packed::new(self, prepare.cpu, it))?;
+        Ok(kernel.map(|kernel| Prepared::new(kernel, [1, 2])))
     }
 
     fn flops(&self, inputs: Facts, _outputs: &[Fact]) -> u64 {
@@ -109,7 +111,7 @@ impl Kernel for ConvTranspose {
     fn run(&self, call: &mut Call) -> Result<()> {
         let (cpu, input, weights, bias) = (call.cpu(), call.input(0)?, call.input(1)?, call.optional(2));
         if input.dtype() == DType::F32 {
-            return Packed::new(self, cpu, &parameters_of(call, self.groups)?).run(call);
+            return Packed::new(self, cpu, &parameters_of(call, 1, self.groups)?).run(call);
         }
         let output = call.output(0)?.typed::<f64>()?;
         let window = self.window(&weights.shape()[2..], &input.shape()[2..], &output.shape()[2..]);

@@ -1,6 +1,7 @@
 //! Rewrites that move work into convolutions, or spare them some.
 
 mod affine;
+mod chain;
 mod epilogue;
 mod padding;
 mod siblings;
@@ -21,6 +22,7 @@ pub(super) const RULES: &[Rule] = &[
     Rule::new("combine a residual in a convolution", Stage::Fuse, epilogue::fuse_residual),
     Rule::new("mix channels before upsampling", Stage::Merge, upsampled::convolve_first),
     Rule::new("merge sibling convolutions", Stage::Merge, siblings::merge),
+    Rule::new("run convolutions in strips", Stage::Finish, chain::extend).cpu_only(),
 ];
 
 /// The weights of a convolution's node, if they are `float32` and they and any bias are constant.

@@ -133,6 +133,24 @@ fn zeros_become_padding_where_they_count_alike() {
 }
 
 #[test]
+fn only_large_results_of_cheap_convolutions_are_passed_in_strips() {
+    let operators = |channels: usize, keeps_middle: bool| {
+        left(|net, x| {
+            let (repeats, wide) =
+                (net.graph.add_constant(Tensor::vector([1f32, 1.0, 16.0, 16.0])), net.random(&[channels, 4, 3, 3]));
+            let resize = Resize::new(Interpolation::Linear, Coordinates::Asymmetric);
+            let large = net.graph.add(resize, [Some(x), None, Some(repeats)]).unwrap();
+            let middle = net.add(Conv::new(padded(1), 1), &[large, wide]);
+            let narrow = net.conv(middle, 1);
+            let sum = net.add(Binary::Add, &[narrow, large]);
+            if keeps_middle { vec![sum, middle] } else { vec![sum] }
+        })
+    };
+    assert_eq!(operators(128, false), ["Resize", "ConvChain"]);
+    assert_eq!([operators(8, false), operators(128, true)], [["Resize", "Conv", "Conv"]; 2]);
+}
+
+#[test]
 fn siblings_merge_if_their_windows_agree() {
     assert_eq!(left(|net, x| vec![net.conv(x, 3), net.conv(x, 3), net.conv(x, 1)]), ["Conv"; 2]);
 }

@@ -1,0 +1,89 @@
+//! Convolution with so few output channels that vectors had better run along the inputs, as dot products.
+
+use super::filters::by_tap;
+use super::image::Block;
+use super::job::Job;
+use super::stage::Staged;
+use crate::matmul::Combine;
+use crate::simd::{MAX_LANES, Simd, dispatch};
+use crate::threads::with_scratch;
+use crate::{Buffer, Cpu, Isa};
+
+/// A filter of `[taps][inputs]` weights for each output channel.
+pub(super) struct Narrow {
+    weights: Buffer<f32>,
+}
+
+impl Narrow {
+    /// Whether dot products beat a matrix product for these numbers of channels.
+    pub fn suits(isa: Isa, inputs: usize, outputs: usize) -> bool {
+        4 * outputs <= isa.lanes() && inputs >= 8 * outputs.max(1)
+    }
+
+    /// Packs row-major weights of the shape `[outputs, inputs, taps]`.
+    pub fn new(cpu: Cpu, source: &[f32], shape: [usize; 3]) -> Self {
+        Self { weights: by_tap(cpu, source, shape) }
+    }
+
+    /// # Safety
+    /// `staged` holds the windows of `block`, and no other task has its outputs.
+    pub unsafe fn multiply(&self, isa: Isa, job: &Job, block: &Block, staged: &Staged<f32>) {
+        let filters = self.weights.chunks_exact(staged.segments.len() * staged.len);
+        with_scratch(block.pixels().next_multiple_of(MAX_LANES), |sums: &mut [f32]| {
+            for (channel, filter) in filters.enumerate() {
+                // SAFETY: the caller's promise, and the residual has the output's shape.
+                unsafe {
+                    dispatch!(isa, |s| dot_products(s, staged, filter, job.bias[channel], sums));
+                    let combine = |sums: &mut [f32], is_before: bool| match job.residual {
+                        Some((combine, image)) if is_before == (combine == Combine::AddBefore) => {
+                            let is_product = combine == Combine::MultiplyAfter;
+                            block.zip(&image, channel, sums, |sum, at| {
+                                *sum = if is_product { *sum * *at } else { *sum + *at }
+                            });
+                        }
+                        _ => {}
+                    };
+                    combine(sums, true);
+                    job.activation.apply_slice(isa, &mut sums[..block.pixels()]);
+                    combine(sums, false);
+                    block.zip(&job.output, channel, sums, |sum, at| *at = *sum);
+                }
+            }
+        });
+    }
+}
+
+/// Fills `sums`, in whole vectors, with `bias` plus the product of each window and `filter`.
+///
+/// # Safety
+/// The windows are readable.
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "plain loops over constants are what unrolls reliably")]
+unsafe fn dot_products<S: Simd>(s: S, staged: &Staged<f32>, filter: &[f32], bias: f32, sums: &mut [f32]) {
+    for (windows, sums) in staged.windows.chunks(S::LANES).zip(sums.chunks_exact_mut(S::LANES)) {
+        let (mut starts, mut partial) = ([staged.start; MAX_LANES], [s.zero(); MAX_LANES]);
+        for i in 0..S::LANES {
+            starts[i] = staged.start.wrapping_add(windows[i.min(windows.len() - 1)]);
+        }
+        let mut weights = filter;
+        for &segment in staged.segments {
+            let mut at = 0;
+            while at < staged.len {
+                let weight = s.load_partial(&weights[at..staged.len]);
+                for i in 0..S::LANES {
+                    // SAFETY: the caller's promise, and the read is cut to the segment.
+                    partial[i] = unsafe { s.read_partial(starts[i].add(segment + at), staged.len - at) }
+                        .mul_add(weight, partial[i]);
+                }
+                at += S::LANES;
+            }
+            weights = &weights[staged.len..];
+        }
+        s.transpose(&mut partial);
+        let mut total = s.splat(bias);
+        for i in 0..S::LANES {
+            total += partial[i];
+        }
+        total.store(sums);
+    }
+}

@@ -1,7 +1,10 @@
 //! Convolution of each channel with a filter of its own.
 
+use smallvec::SmallVec;
+
 use super::image::{Image, Pixel};
 use super::job::Job;
+use super::planar::{self, PlaneFold};
 use super::sweep::{Fold, Group, Sweep};
 use crate::math::Activation;
 use crate::simd::{F32, MAX_LANES, Simd, dispatch};
@@ -27,6 +30,18 @@ impl Depthwise {
             filter.iter().enumerate().for_each(|(tap, &weight)| weights[position(taps, tap, channel)] = weight);
         }
         Self { taps, weights }
+    }
+
+    /// Runs a job without a residual, whose images lie in planes.
+    pub fn run_in_planes(&self, cpu: Cpu, job: &Job) {
+        let plane = |channel: usize, lend: &dyn Fn(PlaneFold)| {
+            let filter: SmallVec<[f32; 64]> =
+                (0..self.taps).map(|tap| self.weights[position(self.taps, tap, channel)]).collect();
+            lend(PlaneFold::Sum(job.bias[channel], Some(&filter)));
+        };
+        planar::run(cpu, (&job.input, &job.window, &job.output), plane, &|_, sums| {
+            job.activation.apply_slice(cpu.isa, sums)
+        });
     }
 
     pub fn run(&self, cpu: Cpu, job: &Job) {

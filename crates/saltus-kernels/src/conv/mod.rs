@@ -8,8 +8,11 @@
 //! | --- | --- |
 //! | one tap | the matrix product itself |
 //! | one channel in each group | `depthwise`, on the loop that pooling uses |
+//! | at most four outputs | `narrow`: dot products |
 //! | 2 to 7 taps a side, with enough channels and pixels | `winograd` |
 //! | any other | `direct`: a matrix product whose rows are read from the image |
+//!
+//! [`convolve_chain`] runs several in strips, and [`TransposedConvolution`] is a convolution for each phase.
 
 mod depthwise;
 mod direct;
@@ -18,6 +21,7 @@ pub(crate) mod image;
 mod job;
 mod narrow;
 mod plain;
+mod planar;
 mod pool;
 pub(crate) mod stage;
 mod strips;
@@ -29,11 +33,11 @@ mod window;
 mod winograd;
 
 pub use plain::{convolve_plain, convolve_transposed_plain};
+pub use planar::suits_planes;
 pub use pool::{Pooling, max_pool_indices, max_pool_integers, pool, pool_plain};
 pub use strips::{Link, convolve_chain};
 pub use transposed::TransposedConvolution;
 pub use window::{MAX_SPATIAL_AXES, Window, WindowAxis};
-pub use winograd::{knob, set_knobs};
 
 use self::depthwise::Depthwise;
 use self::filters::Filters;
@@ -127,10 +131,13 @@ impl Convolution {
     /// Whether an input of this layout can be read as it is.
     pub fn accepts(&self, input: &Layout) -> bool {
         let is_planar = self.inputs <= MAX_PLANAR_CHANNELS && input.is_unit_stride(input.rank() - 1);
-        match self.weights {
-            Weights::Depthwise(_) => input.is_unit_stride(1),
-            _ => input.is_unit_stride(1) || is_planar,
-        }
+        input.is_unit_stride(1) || is_planar && !self.is_depthwise()
+    }
+
+    /// Whether each channel is convolved on its own. Without a residual, an input that [`suits_planes`] may then
+    /// go to an output in planes.
+    pub fn is_depthwise(&self) -> bool {
+        matches!(self.weights, Weights::Depthwise(_))
     }
 
     /// Convolves `input`, which [`Convolution::accepts`], into `output`.
@@ -143,6 +150,12 @@ impl Convolution {
             return;
         }
         let job = self.job(window, &input, fused, &output);
+        if let (Weights::Depthwise(weights), None) = (&self.weights, &fused.residual)
+            && planar::applies(&input, window, &output)
+        {
+            return weights.run_in_planes(cpu, &job);
+        }
+        assert!(output.is_unit_stride(1), "the output's channels must be innermost");
         match &self.weights {
             Weights::Depthwise(weights) => weights.run(cpu, &job),
             Weights::Matrix(matrix) if job.is_matrix_product() => {
@@ -161,7 +174,12 @@ impl Convolution {
             Weights::Filters(filters) => {
                 let groups = self.groups;
                 match winograd::Plan::choose(cpu.isa, &job.group(0, groups), filters) {
-                    Some(plan) => (0..groups).for_each(|it| plan.run(cpu, &job.group(it, groups), filters.group(it))),
+                    Some(plan) if groups == 1 => plan.run(cpu, &job, filters.group(0)),
+                    Some(plan) => {
+                        let (outer, inner) =
+                            if groups >= cpu.threads { (cpu, cpu.single()) } else { (cpu.single(), cpu) };
+                        outer.for_each(groups, |it| plan.run(inner, &job.group(it, groups), filters.group(it)));
+                    }
                     None => direct::run(cpu, &job, groups, direct::Weights::Filters(filters)),
                 }
             }
@@ -169,7 +187,7 @@ impl Convolution {
     }
 
     fn job(&self, window: &Window, input: &View<f32>, fused: &Fused, output: &ViewMut<f32>) -> Job<'_> {
-        let (input, image) = (Image::input(input), Image::output(output).channels_last());
+        let (input, image) = (Image::input(input), Image::output(output));
         let residual = fused.residual.as_ref().map(|(combine, residual)| match residual {
             Residual::Apart(view) => {
                 assert_eq!(view.shape(), output.shape(), "the residual does not fit");

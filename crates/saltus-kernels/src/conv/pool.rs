@@ -3,6 +3,7 @@
 use num_traits::{Bounded, Float};
 
 use super::image::{Image, Pixel, for_each_block};
+use super::planar::{self, PlaneFold};
 use super::sweep::{Fold, Group, Sweep};
 use super::window::{Window, steps_inside};
 use crate::simd::{F32, Simd, dispatch};
@@ -23,18 +24,30 @@ pub enum Pooling {
 }
 
 /// Pools `input` into `output`, both `[batch, channels, spatial…]` with the channels innermost.
+///
+/// For a maximum or a mean, both may instead lie in planes, if the input [suits that](super::suits_planes).
 pub fn pool(cpu: Cpu, pooling: Pooling, window: &Window, input: View<f32>, output: ViewMut<f32>) {
     if matches!(pooling, Pooling::Norm(order) if order != 2) {
         return pool_plain(cpu, pooling, window, input, output);
     }
-    let (input, output) = operands(&input, &output);
-    let sweep = Sweep { input, window: *window, output };
-    let counts = [0, 1, 2].map(|axis| match pooling {
+    let in_planes = !matches!(pooling, Pooling::Norm(_)) && planar::applies(&input, window, &output);
+    let (input, output) = if in_planes { planes(&input, &output) } else { operands(&input, &output) };
+    let counts: [Vec<f32>; 3] = [0, 1, 2].map(|axis| match pooling {
         Pooling::Average { .. } => {
             (0..output.spatial()[axis]).map(|at| divisor(pooling, window, &input, axis, at) as f32).collect()
         }
         _ => Vec::new(),
     });
+    if in_planes {
+        let fold = if pooling == Pooling::Max { PlaneFold::Largest } else { PlaneFold::Sum(0.0, None) };
+        return planar::run(cpu, (&input, window, &output), |_, lend| lend(fold), &|[_, layer, row, column], sums| {
+            if pooling != Pooling::Max {
+                let (rows, columns) = (counts[0][layer] * counts[1][row], &counts[2][column..]);
+                dispatch!(cpu.isa, |_| sums.iter_mut().zip(columns).for_each(|(sum, columns)| *sum /= rows * columns));
+            }
+        });
+    }
+    let sweep = Sweep { input, window: *window, output };
     sweep.for_each_block(cpu, |block| {
         macro_rules! fold {
             ($fold:expr, $taps:literal, $stride:literal) => {
@@ -52,9 +65,14 @@ pub fn pool(cpu: Cpu, pooling: Pooling, window: &Window, input: View<f32>, outpu
     });
 }
 
-fn operands<T, U>(input: &View<T>, output: &ViewMut<U>) -> (Image<T>, Image<U>) {
+fn planes<T, U>(input: &View<T>, output: &ViewMut<U>) -> (Image<T>, Image<U>) {
     assert!(input.rank() == output.rank() && input.shape()[..2] == output.shape()[..2], "the shapes do not fit");
-    (Image::input(input).channels_last(), Image::output(output).channels_last())
+    (Image::input(input), Image::output(output))
+}
+
+fn operands<T, U>(input: &View<T>, output: &ViewMut<U>) -> (Image<T>, Image<U>) {
+    let (input, output) = planes(input, output);
+    (input.channels_last(), output.channels_last())
 }
 
 /// The number of taps along `axis` that count towards the mean at `position`.

@@ -24,7 +24,7 @@ pub(super) fn for_each_strip(
     cpu: Cpu,
     mut output: ViewMut<f32>,
     elements: usize,
-    task: &(dyn Fn(Cpu, Range<usize>, Range<usize>, ViewMut<f32>) + Sync),
+    task: impl Fn(Cpu, Range<usize>, Range<usize>, ViewMut<f32>) + Sync,
 ) {
     let (samples, rows) = (output.shape()[0], output.shape()[ROWS]);
     let strips = elements.div_ceil(STRIP_ELEMENTS).next_multiple_of(2);
@@ -64,7 +64,7 @@ pub fn convolve_chain(cpu: Cpu, input: View<f32>, links: &[Link], output: ViewMu
     links.iter().for_each(|link| shapes.push(link.output_shape(&shapes[shapes.len() - 1])));
     assert!(!links.is_empty() && output.shape() == &shapes[links.len()][..], "the output does not fit");
     let passed = shapes[1..links.len()].iter().map(|shape| shape[1..].iter().product::<usize>()).sum();
-    for_each_strip(cpu, output, passed, &|cpu, samples, rows, strip| {
+    for_each_strip(cpu, output, passed, |cpu, samples, rows, strip| {
         let input = input.clone().narrowed(0, samples.start, samples.len());
         compute(cpu, &input, (links, &shapes), (&samples, rows), strip);
     });

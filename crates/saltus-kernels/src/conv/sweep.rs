@@ -198,14 +198,15 @@ unsafe fn take_row<S: Simd, const TAPS: usize, const STRIDE: usize>(
     let s = weights[0].simd();
     for_each_input!(|INPUT| {
         if const { INPUT < (GROUP - 1) * STRIDE + TAPS } {
-            if INPUT >= inside.end {
+            let index = INPUT;
+            if index >= inside.end {
                 return;
             }
-            if INPUT >= inside.start {
+            if index >= inside.start {
                 // SAFETY: the caller's promise.
-                let input = unsafe { s.read_partial(source.wrapping_add(step.wrapping_mul(INPUT)), lanes) };
+                let input = unsafe { s.read_partial(source.wrapping_add(step.wrapping_mul(index)), lanes) };
                 for tap in 0..TAPS {
-                    let start = INPUT.wrapping_sub(tap);
+                    let start = index.wrapping_sub(tap);
                     if start.is_multiple_of(STRIDE) && start / STRIDE < GROUP {
                         values[start / STRIDE] = fold.step(values[start / STRIDE], input, weights[tap]);
                     }

@@ -220,7 +220,7 @@ fn winograd_case() -> impl Strategy<Value = Case> {
             });
             prop::collection::vec(axis, rank)
         });
-    cases(axes, &[[1, 7, 5], [1, 16, 17], [1, 70, 2], [1, 5, 100]])
+    cases(axes, &[[1, 7, 5], [1, 16, 17], [1, 70, 5], [1, 5, 100]])
 }
 
 proptest! {
@@ -244,6 +244,30 @@ proptest! {
         let planes: Vec<f32> = input.view().iter().copied().collect();
         let planes = View::contiguous(&planes, input.layout.shape());
         case.check(&input, |cpu, it, fused, output| it.run(cpu, &case.window(), planes.clone(), fused, output));
+    }
+
+    #[test]
+    fn planes_give_what_channels_last_gives(case in any_case(&[[3, 1, 1]]), kind in 0..4usize, longer in 16..90usize) {
+        let mut case = case;
+        let (width, size) = case.axes.last_mut().unwrap();
+        (width.stride, *size) = (width.stride.min(2), longer);
+        let (input, window, shape) = (case.input(), case.window(), case.output_shape());
+        let weights = noise(3 * window.taps(), 2);
+        let weights = View::contiguous(&weights, &[3, 1, window.taps()]);
+        for cpu in float_sets().map(|isa| Cpu { isa, threads: 2 }) {
+            let parameters = Parameters { weights: weights.clone(), bias: Some(&[1.0, 2.0, 3.0]), groups: 3, int16: false };
+            let (convolution, fused) = (Convolution::new(cpu, &window, &parameters), Fused { activation: case.activation, residual: None });
+            let run = |input: View<f32>, output: ViewMut<f32>| match kind {
+                0 => convolution.run(cpu, &window, input, &fused, output),
+                1 => pool(cpu, Pooling::Max, &window, input, output),
+                _ => pool(cpu, Pooling::Average { count_padding: kind == 2 }, &window, input, output),
+            };
+            let (planes, mut expected) = (input.view().iter().copied().collect::<Vec<_>>(), Tensor::random(&shape, 0, 4));
+            let mut output = vec![0.0; expected.data.len()];
+            run(input.view(), expected.view_mut());
+            run(View::contiguous(&planes, input.layout.shape()), ViewMut::contiguous(&mut output, &shape));
+            assert_close(&output, &expected.widened().view().iter().copied().collect::<Vec<_>>(), 1e-6);
+        }
     }
 
     #[test]

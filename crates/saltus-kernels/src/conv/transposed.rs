@@ -85,7 +85,7 @@ impl TransposedConvolution {
         // In strips, all phases find their input in the cache and fill the same lines of the output.
         let elements = (input.len() + output.len()) / output.shape()[0];
         let elements = if input.shape()[1] * output.shape()[1] <= MAX_STRIP_MATRIX { elements } else { 0 };
-        for_each_strip(cpu, output, elements, &|cpu, samples, rows, strip| {
+        for_each_strip(cpu, output, elements, |cpu, samples, rows, strip| {
             let mut window = *window;
             window.0[MAX_SPATIAL_AXES + ROWS - input.rank()].pads[0] += rows.start as isize;
             self.run_phases(cpu, &window, &input.clone().narrowed(0, samples.start, samples.len()), activation, strip);

@@ -39,6 +39,11 @@ impl WindowAxis {
         (output * self.stride + tap * self.dilation) as isize - self.pads[0]
     }
 
+    /// Which of `count` windows have `tap` on an input of `size` positions.
+    pub fn windows_inside(&self, tap: usize, count: usize, size: usize) -> Range<usize> {
+        steps_inside(self.position(0, tap), self.stride, count, size)
+    }
+
     /// The taps of the window of `output` that fall on an input of `size` positions.
     #[inline(always)]
     pub fn taps_inside(&self, output: usize, size: usize) -> Range<usize> {

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
+use super::Plan;
 use super::outliers::{ORDINARY, convolve_tile, spoils_tile};
 use super::products::{Products, SPARE_TILES, height};
 use super::tiles::Run;
 use super::transform::{Grid, SLICE, Spectrum};
-use super::{Plan, knob};
 use crate::Isa;
 use crate::conv::filters::GroupFilters;
 use crate::conv::image::{Image, pieces};
@@ -16,6 +16,8 @@ use crate::threads::with_scratch;
 
 /// The sums that wait for the epilogue, in the level 1 cache.
 const STAGED_ELEMENTS: usize = 4 << 10;
+/// Larger images come from main memory, and repay being fetched ahead.
+const MAX_CACHED_ELEMENTS: usize = 3 << 20;
 
 /// A distance of at least `len` at which many lines do not compete for the same sets of a cache.
 fn spaced(len: usize) -> usize {
@@ -64,7 +66,7 @@ impl<'a> Worker<'a> {
             let inputs = Spectrum { start: staged.wrapping_add(STAGED_ELEMENTS), slice_stride, tile_stride };
             let sums = Spectrum { start: inputs.start.wrapping_add(inputs_len), ..inputs };
             let (factors, kept_panels) = (sums.start.wrapping_add(sums_len), 0..0);
-            let (spoiled, upcoming) = (Vec::new(), Vec::with_capacity(1 << 12));
+            let (spoiled, upcoming) = (Vec::new(), Vec::new());
             work(&mut Self { isa, plan, job, filters, inputs, sums, factors, kept_panels, staged, spoiled, upcoming });
         });
     }
@@ -82,7 +84,7 @@ impl<'a> Worker<'a> {
         unsafe { self.transform_inputs(block.clone()) };
         let are_kept = plan.keeps_factors && self.kept_panels == panels;
         let elements = |image: &Image<f32>| image.pixels() * image.channels;
-        let is_large = elements(&self.job.input) + elements(&self.job.output) > knob("BIG", 3) << 20;
+        let is_large = elements(&self.job.input) + elements(&self.job.output) > MAX_CACHED_ELEMENTS;
         let mut factors = self.factors;
         for panel in panels.clone() {
             let columns = plan.cut.start(panel)..plan.cut.start(panel + 1);

@@ -29,23 +29,21 @@ use super::window::{Window, WindowAxis};
 use crate::matmul::panels::PanelCut;
 use crate::{Cpu, Isa};
 
-static KNOBS: [AtomicUsize; 1021] = [const { AtomicUsize::new(0) }; 1021];
-#[inline(always)]
-fn slot(name: &str) -> &'static AtomicUsize {
-    &KNOBS[name.bytes().fold(0usize, |h, b| h * 31 + b as usize) % 1021]
-}
-#[inline(always)]
-pub fn knob(name: &str, default: usize) -> usize {
-    slot(name).load(Relaxed).checked_sub(1).unwrap_or(default)
-}
-/// Tuning.
-pub fn set_knobs(text: &str) {
-    KNOBS.iter().for_each(|k| k.store(0, Relaxed));
-    text.split([',', ' '])
-        .filter_map(|it| it.split_once('='))
-        .for_each(|(k, v)| slot(k).store(v.parse::<usize>().unwrap() + 1, Relaxed));
-}
-
+/// The transformed filters that a thread keeps in its level 2 cache. One panel may take twice as much.
+const KEPT_ELEMENTS: usize = 256 << 10;
+/// The elements of a block's inputs and sums, and its fewest tiles, beside filters that are kept.
+const BLOCK_BESIDE_KEPT: (usize, usize) = (48 << 10, 24);
+/// The same where the filters are transformed for every block, which more tiles must repay.
+const BLOCK_BESIDE_STREAMED: (usize, usize) = (192 << 10, 54);
+/// The input channels whose filters are then transformed together.
+const STREAMED_INPUTS: usize = 2 * SLICE;
+/// What it costs to transform a vector at one point, and one of a filter's factors, in vector multiply-adds.
+const POINT_COST: usize = 7;
+const FACTOR_COST: usize = 6;
+/// Fewer outputs never repay transforming the filters.
+const MIN_PIXELS: usize = 16;
+/// What each tile costs beyond its points.
+const TILE_COST: usize = 200;
 /// Blocks hold a multiple of this many tiles, which suits the heights of the micro-kernels.
 const TILE_UNIT: usize = 6;
 /// The fewest tiles that a thread transforms all filters for.
@@ -53,10 +51,15 @@ const MIN_BAND_TILES: usize = 12;
 
 /// Whether the algorithm can beat a packed matrix on some image, given the numbers of inputs and outputs.
 pub(super) fn may_win(isa: Isa, window: &Window, [inputs, outputs]: [usize; 2], int16: bool) -> bool {
-    // Stride 2 saves too little to beat a matrix in `i16`, or to repay transforming large filters.
-    let is_large = inputs * outputs > knob("S2MAX", 128) * 256 && isa.has_spare_adders();
-    let is_outrun = window.0[2].stride > 1 && (int16 || is_large);
-    inputs > MAX_PLANAR_CHANNELS && !is_outrun && algorithms(isa, *window).next().is_some() && knob("WINO", 1) == 1
+    // Large filters are slow to transform, and as a matrix they have quicker forms: paired, or in `i16`.
+    let largest = match (int16, window.0[2].stride > 1) {
+        (true, true) => 0,
+        (true, false) if window.taps() <= 3 => 64 * 128,
+        (true, false) => 128 * 256,
+        (false, true) if isa.has_spare_adders() => 128 * 256,
+        (false, _) => usize::MAX,
+    };
+    inputs > MAX_PLANAR_CHANNELS && inputs * outputs <= largest && algorithms(isa, *window).next().is_some()
 }
 
 /// The algorithms that can slide `window`.
@@ -95,11 +98,10 @@ impl Plan {
     pub fn choose(isa: Isa, job: &Job, filters: &Filters) -> Option<Self> {
         let vectors = job.output.channels.div_ceil(isa.lanes());
         let direct = (job.output.pixels() * vectors).saturating_mul(job.window.taps() * job.input.channels);
-        let force = knob("M", 99);
-        if force != 99 {
-            return Self::candidates(isa, job).find(|p| p.tiles.columns.scheme.outputs == force);
+        if !filters.is_finite || job.output.pixels() < MIN_PIXELS {
+            return None;
         }
-        Self::candidates(isa, job).filter(|plan| filters.is_finite && plan.cost < direct).min_by_key(|plan| plan.cost)
+        Self::candidates(isa, job).filter(|plan| plan.cost < direct).min_by_key(|plan| plan.cost)
     }
 
     /// Every plan that can run the job.
@@ -118,22 +120,22 @@ impl Plan {
         let (inputs, cut) = (job.input.channels, PanelCut::new(isa, job.output.channels));
         let (count, width) = (tiles.count(), cut.width.min(cut.padded));
         let tile_elements = tiles.points() * (inputs + width);
-        let fitting = |elements: usize, least: usize| (elements / tile_elements / TILE_UNIT * TILE_UNIT).max(least);
-        let kept = knob("KEPT", 256) << 10;
-        let streamed_tiles = fitting(knob("SBLOCK", 192) << 10, knob("SMIN", 54));
-        let keeps_factors = count > streamed_tiles && tiles.factors() * inputs * width <= kept * 2;
+        let fitting = |(elements, least): (usize, usize)| (elements / tile_elements / TILE_UNIT * TILE_UNIT).max(least);
+        let streamed_tiles = fitting(BLOCK_BESIDE_STREAMED);
+        let keeps_factors = count > streamed_tiles && tiles.factors() * inputs * width <= 2 * KEPT_ELEMENTS;
         let (block_tiles, pass_inputs, panel_parts) = if keeps_factors {
-            let parts = (tiles.factors() * inputs * cut.padded).div_ceil(kept).min(cut.count());
-            (fitting(knob("BLOCK", 48) << 10, knob("MINT", 18)), inputs, parts)
+            let parts = (tiles.factors() * inputs * cut.padded).div_ceil(KEPT_ELEMENTS).min(cut.count());
+            (fitting(BLOCK_BESIDE_KEPT), inputs, parts)
         } else {
-            (streamed_tiles, inputs.min(knob("PASS", 32).next_multiple_of(SLICE)), 1)
+            (streamed_tiles, inputs.min(STREAMED_INPUTS), 1)
         };
 
         let (input_vectors, vectors) = (inputs.div_ceil(isa.lanes()), cut.padded / isa.lanes());
-        let per_point = inputs * vectors + knob("CI", 8) * input_vectors * panel_parts + knob("CO", 8) * vectors;
+        let per_point = inputs * vectors + POINT_COST * (input_vectors * panel_parts + vectors);
+        // Each thread makes the factors that it keeps, but the plan may not depend on their number.
         let makings = if keeps_factors { 2 } else { count.div_ceil(block_tiles) };
-        let factors = (makings * tiles.factors()).saturating_mul(knob("CW", 6) * inputs * vectors);
-        let cost = count.saturating_mul(tiles.points() * per_point + 200).saturating_add(factors);
+        let factors = (makings * tiles.factors()).saturating_mul(FACTOR_COST * inputs * vectors);
+        let cost = count.saturating_mul(tiles.points() * per_point + TILE_COST).saturating_add(factors);
         Self { transforms, tiles, cut, block_tiles, keeps_factors, pass_inputs, panel_parts, cost }
     }
 

@@ -68,15 +68,28 @@ impl Kernel for Col2Im {
 
 /// Makes one channel's `image`, of `sizes`, from its `[taps, windows]` columns.
 fn sum_columns<T: saltus_kernels::math::Number>(window: &Window, columns: &[T], image: &mut [T], sizes: [usize; 3]) {
-    let counts = [0, 1, 2].map(|axis| window.0[axis].count(sizes[axis]));
-    let windows: usize = counts.iter().product();
+    let ([depth, height, width], counts) = (&window.0, [0, 1, 2].map(|axis| window.0[axis].count(sizes[axis])));
+    let mut rows = columns.chunks_exact(counts[2].max(1));
+    let inside = |position: isize, size: usize| usize::try_from(position).ok().filter(|&it| it < size);
     image.fill(T::zero());
-    for index in 0..windows {
-        let place = [index / counts[2] / counts[1], index / counts[2] % counts[1], index % counts[2]];
-        window.for_each_tap(place, sizes, |tap, [z, y, x]| {
-            let sum = &mut image[(z * sizes[1] + y) * sizes[2] + x];
-            *sum = sum.plus(columns[tap * windows + index]);
-        });
+    for tap in 0..if columns.is_empty() { 0 } else { window.taps() } {
+        let [layer_tap, row_tap, column_tap] =
+            [tap / width.kernel / height.kernel, tap / width.kernel % height.kernel, tap % width.kernel];
+        let windows = width.windows_inside(column_tap, counts[2], sizes[2]);
+        for layer in 0..counts[0] {
+            for (row, values) in (0..counts[1]).zip(&mut rows) {
+                let place = inside(depth.position(layer, layer_tap), sizes[0])
+                    .zip(inside(height.position(row, row_tap), sizes[1]));
+                let Some((z, y)) = place.filter(|_| !windows.is_empty()) else { continue };
+                let sums =
+                    &mut image[(z * sizes[1] + y) * sizes[2] + width.position(windows.start, column_tap) as usize..];
+                let (values, add) = (&values[windows.clone()], |(sum, &value): (&mut T, &T)| *sum = sum.plus(value));
+                match width.stride {
+                    1 => sums.iter_mut().zip(values).for_each(add),
+                    stride => sums.iter_mut().step_by(stride).zip(values).for_each(add),
+                }
+            }
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use saltus_kernels::conv::{Convolution, Fused, Parameters, Residual, Window, con
 use saltus_kernels::math::Activation;
 use saltus_kernels::matmul::Combine;
 
-use super::sliding::{Sliding, arrange_image_output, check_kernel_shape, take_channels_last};
+use super::sliding::{Sliding, arrange_image_output, arrange_in_planes, check_kernel_shape, take_channels_last};
 use crate::ops::prelude::*;
 
 /// Convolves input 0 with the weights in input 1, adds the bias in input 2 if there is one, and activates.
@@ -220,6 +220,10 @@ impl PackedConv {
 
 impl Kernel for PackedConv {
     fn arrange(&self, arrangement: &mut Arrangement) {
+        let has_planar_kernel = self.convolution.is_depthwise() && self.op.residual.is_none();
+        if has_planar_kernel && arrange_in_planes(arrangement, &self.op.sliding) {
+            return;
+        }
         self.op.arrange(arrangement);
         if arrangement.input(3).is_some() {
             arrangement.may_overwrite(3);

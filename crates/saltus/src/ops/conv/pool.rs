@@ -2,7 +2,7 @@
 
 use saltus_kernels::conv::{Pooling, max_pool_indices, max_pool_integers, pool, pool_plain};
 
-use super::sliding::{Sliding, arrange_image_output, take_channels_last};
+use super::sliding::{Sliding, arrange_image_output, arrange_in_planes, take_channels_last};
 use crate::ops::prelude::*;
 
 /// Reduces each window of each channel of input 0 to one element.
@@ -78,8 +78,12 @@ impl Op for Pool {
 
 impl Kernel for Pool {
     fn arrange(&self, arrangement: &mut Arrangement) {
-        take_channels_last(arrangement, 0);
-        arrange_image_output(arrangement);
+        let has_planar_kernel = arrangement.facts().get(0).is_ok_and(|it| it.dtype == DType::F32)
+            && !matches!(self.pooling, Pooling::Norm(_));
+        if !(has_planar_kernel && arrange_in_planes(arrangement, &self.sliding)) {
+            take_channels_last(arrangement, 0);
+            arrange_image_output(arrangement);
+        }
     }
 
     fn run(&self, call: &mut Call) -> Result<()> {
@@ -107,7 +111,8 @@ impl Op for MaxPoolIndices {
 
 impl Kernel for MaxPoolIndices {
     fn arrange(&self, arrangement: &mut Arrangement) {
-        self.pool.arrange(arrangement);
+        take_channels_last(arrangement, 0);
+        arrange_image_output(arrangement);
     }
 
     fn run(&self, call: &mut Call) -> Result<()> {

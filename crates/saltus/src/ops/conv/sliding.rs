@@ -1,6 +1,6 @@
 //! The attributes that place a window, and the layouts that window operators take and give.
 
-use saltus_kernels::conv::{MAX_SPATIAL_AXES, Window, WindowAxis};
+use saltus_kernels::conv::{MAX_SPATIAL_AXES, Window, WindowAxis, suits_planes};
 
 use crate::ops::prelude::*;
 
@@ -162,6 +162,16 @@ pub fn take_channels_last(arrangement: &mut Arrangement, slot: usize) {
 pub fn arrange_image_output(arrangement: &mut Arrangement) {
     arrangement.output_order(0, &Layout::channels_last_order(arrangement.output_shape(0).len()));
     arrangement.output_accepts(0, has_channels_last);
+}
+
+/// Takes input 0 as it is and gives a row-major output, if the input lies in planes and is better left so.
+pub(super) fn arrange_in_planes(arrangement: &mut Arrangement, sliding: &Sliding) -> bool {
+    let stride = sliding.strides.last().copied().unwrap_or(1);
+    let suits = arrangement.input(0).is_some_and(|layout| suits_planes(layout, stride));
+    if suits {
+        arrangement.accept(0);
+    }
+    suits
 }
 
 #[cfg(test)]

@@ -80,13 +80,13 @@ class InferenceSession:
             raise TypeError(f"expected a model's path or its bytes, got {type(path_or_bytes).__name__}")
         if not isinstance(sess_options, SessionOptions | None):
             raise TypeError(f"expected a saltus.SessionOptions, got {type(sess_options)}")
-        self._options = copy.deepcopy(sess_options) if sess_options else SessionOptions()
+        self._sess_options = copy.deepcopy(sess_options) if sess_options else SessionOptions()
         self._load(providers, provider_options)
 
     def _load(self, providers: Providers | None, provider_options: ProviderOptions | None) -> None:
         chosen = choose(providers, provider_options)
         model = self._source if isinstance(self._source, bytes) else self._source.path
-        self._native = self._options._load(model, gpu_of(chosen))
+        self._native = self._sess_options._load(model, gpu_of(chosen))
         self._providers = chosen
 
     def run(
@@ -161,7 +161,7 @@ class InferenceSession:
         return ModelMetadata(**self._native.metadata)
 
     def get_session_options(self) -> SessionOptions:
-        return self._options
+        return self._sess_options
 
     def get_providers(self) -> list[str]:
         return list(self._providers)

@@ -9,6 +9,7 @@ use saltus::{Metadata, Outputs, Tensor};
 use serde_json::Value as Json;
 
 use crate::compare::numbers;
+use crate::literal::{self, Literal};
 use crate::text::joined;
 
 /// More rows than this are not a batch that anyone reads on a terminal.
@@ -29,7 +30,7 @@ impl Labels {
             Err(cause) if path.extension().is_some_and(|extension| extension == "json") => return Err(cause.into()),
             _ => Self::of_dictionary(&text).or_else(|| Some(Self::of_lines(&text))),
         };
-        labels.filter(|labels| !labels.0.is_empty()).context("it holds no class names")
+        labels.filter(|labels| labels.0.values().any(|name| !name.is_empty())).context("it holds no class names")
     }
 
     /// The names that Ultralytics' exporter stores with a model.
@@ -60,12 +61,9 @@ impl Labels {
 
     /// Reads Python's spelling: `{0: 'person', 1: 'bicycle'}`.
     fn of_dictionary(text: &str) -> Option<Self> {
-        let text = Some(text.trim()).filter(|text| text.starts_with('{'))?;
-        let dictionary: py_literal::Value = text.replace(['\r', '\n'], " ").parse().ok()?;
-        let entry = |(key, name): &(py_literal::Value, py_literal::Value)| {
-            Some((key.as_integer()?.try_into().ok()?, name.as_string()?.clone()))
-        };
-        dictionary.as_dict()?.iter().map(entry).collect::<Option<_>>().map(Self)
+        let entry =
+            |(key, name): &(Literal, Literal)| Some((key.as_integer()?.try_into().ok()?, name.as_string()?.clone()));
+        literal::parse(text)?.as_dict()?.iter().map(entry).collect::<Option<_>>().map(Self)
     }
 
     pub fn len(&self) -> usize {

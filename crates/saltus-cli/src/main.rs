@@ -12,6 +12,7 @@ mod files;
 #[cfg(feature = "hub")]
 mod hub;
 mod listing;
+mod literal;
 mod profile;
 mod summary;
 mod text;

@@ -5,8 +5,9 @@ use std::io::{Cursor, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use py_literal::Value as Literal;
 use saltus::{Cpu, DType, Layout, Tensor};
+
+use crate::literal;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy's own limit on a header.
@@ -52,7 +53,7 @@ fn split(bytes: &[u8]) -> Option<(Header, &[u8])> {
     };
     let (text, data) =
         rest.split_at_checked(Some(u32::from_le_bytes(length) as usize).filter(|&n| n <= LONGEST_HEADER)?)?;
-    let fields: Literal = str::from_utf8(text).ok()?.trim().parse().ok()?;
+    let fields = literal::parse(str::from_utf8(text).ok()?)?;
     let field = |name: &str| fields.as_dict()?.iter().find(|(key, _)| key.as_string().is_some_and(|key| key == name));
     let sizes = field("shape")?.1.as_tuple()?.iter().map(|size| size.as_integer()?.try_into().ok());
     let code = &field("descr")?.1;

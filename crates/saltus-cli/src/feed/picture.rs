@@ -21,6 +21,7 @@ pub fn is_picture(bytes: &[u8]) -> bool {
 /// The picture, turned as its EXIF data says. The format comes from the contents, not from the file's name.
 pub fn decode(bytes: &[u8]) -> Result<DynamicImage> {
     ensure!(is_picture(bytes), "this is not a PNG, JPEG, WebP or BMP picture");
+    ensure!(!is_cut_jpeg(bytes), "the picture is cut short");
     let read = || {
         let mut decoder = ImageReader::new(Cursor::new(bytes)).with_guessed_format()?.into_decoder()?;
         let mut limits = Limits::default();
@@ -32,6 +33,17 @@ pub fn decode(bytes: &[u8]) -> Result<DynamicImage> {
         Ok(picture)
     };
     read().map_err(|cause: image::ImageError| anyhow::anyhow!("the picture cannot be read: {cause}"))
+}
+
+/// The decoder would fill in the missing part without a word.
+fn is_cut_jpeg(bytes: &[u8]) -> bool {
+    const END_OF_IMAGE: [u8; 2] = [0xff, 0xd9];
+    let Some(mut rest) = bytes.strip_prefix(&[0xff, 0xd8]) else { return false };
+    // Application segments may hold a thumbnail, with an end of its own.
+    while let [0xff, 0xe0..=0xef, high, low, ..] = *rest {
+        rest = rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default();
+    }
+    !rest.windows(2).any(|pair| pair == END_OF_IMAGE)
 }
 
 /// How an input holds a picture.

@@ -89,6 +89,7 @@ fn unfit_arrays_are_refused_with_the_cause() {
         (npy("<i4", "False", "1000000000000,", [0; 4]), "cut short"),
         (npy("<i4", "False", "4294967296, 4294967296, 4", [0; 4]), "x.npy"),
         (npy("|O", "False", "1,", [0; 8]), "pickled"),
+        (npy("<i4", "False", &format!("{}1{}", "{0:".repeat(99), "}".repeat(99)), []), "damaged"),
         (b"1,2,3".into(), "not a .npy"),
     ];
     for (contents, message) in cases {
@@ -160,7 +161,7 @@ fn pixels_are_normalised_and_laid_out_for_the_input() {
 }
 
 #[test]
-fn exif_turns_a_picture() {
+fn a_jpeg_is_turned_by_its_exif_and_must_be_whole() {
     let folder = with_identity(FLOAT, "1 1 2 1");
     let left_is_white = RgbImage::from_fn(64, 16, |x, _| Rgb([if x < 32 { 255 } else { 0 }; 3]));
     let quarter_turn_clockwise = b"II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0\x06\0\0\0\0\0\0\0";
@@ -168,6 +169,8 @@ fn exif_turns_a_picture() {
     let mut encoder = JpegEncoder::new(&mut jpeg);
     encoder.set_exif_metadata(quarter_turn_clockwise.into()).unwrap();
     left_is_white.write_with_encoder(encoder).unwrap();
+    folder.write("cut.jpg", &jpeg[..jpeg.len() - 10]);
+    folder.saltus("run m.onnx cut.jpg").fails(1, &["cut short"]);
     folder.write("p.jpg", jpeg);
     folder.saltus("run m.onnx p.jpg -o out").prints(&[]);
     assert_near(&folder.array("out/y.npy"), &[1.0, 0.0], 0.2);
@@ -191,6 +194,8 @@ fn labels_are_read_as_people_have_them() {
         let lines = ["after softmax", "72.5%  café, au lait  (class 1)\n    24.2%  dog"];
         assert!(!folder.saltus("run m.onnx x.npy --labels names.txt --top 2").prints(&lines).stdout.contains("cat"));
     }
+    folder.write("names.txt", "");
+    folder.saltus("run m.onnx x.npy --labels names.txt").fails(1, &["no class names"]);
     folder.write("names.txt", "background\ncat\nmouse\ndog");
     folder.saltus("run m.onnx x.npy --labels names.txt").fails(1, &["4 labels", "3 classes"]);
 }

@@ -33,27 +33,27 @@ fn lanes_of<S: Simd>(_: S) -> usize {
 
 /// The nearest code of each of `x`.
 pub fn quantize(cpu: Cpu, x: View<f32>, coding: Coding, y: ViewMut<u8>) {
-    map(cpu, 2, x.into(), y, |x, y| {
-        dispatch!(cpu.isa, |s| {
-            let coding = coding;
-            // SAFETY: both slices have one length, which no access passes.
-            for_each_vector!(s, y.len(), |at, left| unsafe {
-                write_bytes(coding.encode(s.read_partial(x.as_ptr().add(at), left)), y.as_mut_ptr().add(at), left)
-            })
-        })
+    map(cpu, 2, x.into(), y, |x, y| dispatch!(cpu.isa, |s| encode_run(s, x, coding, y)));
+}
+
+#[inline(always)]
+fn encode_run<S: Simd>(s: S, x: &[f32], coding: Coding, y: &mut [u8]) {
+    // SAFETY: no access passes the shorter slice.
+    for_each_vector!(s, x.len().min(y.len()), |at, left| unsafe {
+        write_bytes(coding.encode(s.read_partial(x.as_ptr().add(at), left)), y.as_mut_ptr().add(at), left)
     });
 }
 
 /// The value of each of `x`.
 pub fn dequantize(cpu: Cpu, x: View<u8>, coding: Coding, y: ViewMut<f32>) {
-    map(cpu, 1, x.into(), y, |x, y| {
-        dispatch!(cpu.isa, |s| {
-            let coding = coding;
-            // SAFETY: both slices have one length, which no access passes.
-            for_each_vector!(s, y.len(), |at, left| unsafe {
-                coding.decode(read_bytes(s, x.as_ptr().add(at), left)).write_up_to(y.as_mut_ptr().add(at), left)
-            })
-        })
+    map(cpu, 1, x.into(), y, |x, y| dispatch!(cpu.isa, |s| decode_run(s, x, coding, y)));
+}
+
+#[inline(always)]
+fn decode_run<S: Simd>(s: S, x: &[u8], coding: Coding, y: &mut [f32]) {
+    // SAFETY: no access passes the shorter slice.
+    for_each_vector!(s, x.len().min(y.len()), |at, left| unsafe {
+        coding.decode(read_bytes(s, x.as_ptr().add(at), left)).write_up_to(y.as_mut_ptr().add(at), left)
     });
 }
 
@@ -98,37 +98,54 @@ pub fn combine(cpu: Cpu, product: bool, [a, b]: [View<u8>; 2], codings: [Coding;
 /// `y = table[x]`.
 pub fn look_up(cpu: Cpu, x: View<u8>, table: &Table, y: ViewMut<u8>) {
     // SAFETY: the slices have one length.
-    map(cpu, 1, x.into(), y, |x, y| unsafe { look_up_run(cpu.isa, table, x.as_ptr(), y.as_mut_ptr(), y.len()) });
+    map(cpu, 1, x.into(), y, |x, y| unsafe {
+        look_up_rows(cpu.isa, table, x.as_ptr(), y.as_mut_ptr(), [1, 0, y.len()])
+    });
 }
 
+/// Maps `rows` rows that are `stride` apart, each of `len` bytes.
+///
 /// # Safety
-/// `len` bytes are readable at `source` and writable at `target`, which may be the same place.
+/// They are readable at `source` and writable at `target`, which may be the same place.
 #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
-pub(super) unsafe fn look_up_run(isa: Isa, table: &Table, source: *const u8, target: *mut u8, len: usize) {
+pub(super) unsafe fn look_up_rows(
+    isa: Isa,
+    table: &Table,
+    source: *const u8,
+    target: *mut u8,
+    [rows, stride, len]: [usize; 3],
+) {
+    let (rows, len) = if stride == len { (1, rows * len) } else { (rows, len) };
     // SAFETY: the caller's promise, and the processor has the features.
     unsafe {
         #[cfg(target_arch = "x86_64")]
         if isa.without_dot() == Isa::Avx512 && is_x86_feature_detected!("avx512vbmi") {
-            return look_up_by_permutes(table, source, target, len);
+            return look_up_by_permutes(table, source, target, [rows, stride, len]);
         }
-        (0..len).for_each(|at| *target.add(at) = table[usize::from(*source.add(at))]);
+        for row in 0..rows {
+            for at in row * stride..row * stride + len {
+                *target.add(at) = table[usize::from(*source.add(at))];
+            }
+        }
     }
 }
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx512f,avx512bw,avx512vbmi")]
-unsafe fn look_up_by_permutes(table: &Table, source: *const u8, target: *mut u8, len: usize) {
+unsafe fn look_up_by_permutes(table: &Table, source: *const u8, target: *mut u8, [rows, stride, len]: [usize; 3]) {
     use std::arch::x86_64::*;
     let [first, second, third, fourth]: [__m512i; 4] = bytemuck::cast(*table);
-    for at in (0..len).step_by(64) {
-        let inside = u64::MAX >> 64usize.saturating_sub(len - at);
-        // SAFETY: the caller's promise; the mask cuts both accesses to `len`.
-        unsafe {
-            let codes = _mm512_maskz_loadu_epi8(inside, source.add(at).cast());
-            let lower = _mm512_permutex2var_epi8(first, codes, second);
-            let upper = _mm512_permutex2var_epi8(third, codes, fourth);
-            let found = _mm512_mask_blend_epi8(_mm512_movepi8_mask(codes), lower, upper);
-            _mm512_mask_storeu_epi8(target.add(at).cast(), inside, found);
+    for start in (0..len).step_by(64) {
+        let inside = u64::MAX >> 64usize.saturating_sub(len - start);
+        for row in 0..rows {
+            // SAFETY: the caller's promise; the mask cuts both accesses to `len`.
+            unsafe {
+                let codes = _mm512_maskz_loadu_epi8(inside, source.add(row * stride + start).cast());
+                let lower = _mm512_permutex2var_epi8(first, codes, second);
+                let upper = _mm512_permutex2var_epi8(third, codes, fourth);
+                let found = _mm512_mask_blend_epi8(_mm512_movepi8_mask(codes), lower, upper);
+                _mm512_mask_storeu_epi8(target.add(row * stride + start).cast(), inside, found);
+            }
         }
     }
 }

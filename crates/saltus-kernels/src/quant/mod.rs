@@ -6,6 +6,7 @@
 
 mod block;
 mod coding;
+mod cut;
 mod elementwise;
 mod integer;
 

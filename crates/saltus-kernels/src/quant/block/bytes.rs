@@ -3,12 +3,9 @@
 use std::ops::Range;
 
 use super::rows::{ByteRows, MAX_REFINED_ROWS};
-use super::{BlockMatrix, VECTORS};
+use super::{BlockMatrix, LEAD, VECTORS};
 use crate::Isa;
 use crate::simd::{self, I32, MAX_LANES, Simd, prefetch, prefetch_far};
-
-/// How far a lone tile fetches ahead of itself, in words.
-const LEAD: usize = 2048;
 
 struct Run<'a> {
     matrix: &'a BlockMatrix,
@@ -32,7 +29,7 @@ macro_rules! kernels {
 fn kernels(isa: Isa, nibbles: bool) -> &'static [Kernel] {
     match isa {
         #[cfg(target_arch = "x86_64")]
-        Isa::Avx512Vnni => kernels!(simd::Avx512<true>, nibbles; 6, 4, 2, 1),
+        Isa::Avx512Vnni => kernels!(simd::Avx512<true>, nibbles; 6, 5, 4, 2, 1),
         #[cfg(target_arch = "x86_64")]
         Isa::Avx512 => kernels!(simd::Avx512<false>, nibbles; 6, 2, 1),
         #[cfg(target_arch = "x86_64")]
@@ -73,13 +70,14 @@ fn accumulate_rows(matrix: &BlockMatrix, panel: &[u32], a: &ByteRows, rows: Rang
         count => (panel.as_ptr_range().end, step.div_ceil(count)),
     };
     let mut row = rows.start;
-    for &(height, kernel) in kernels {
-        while row + height <= rows.end {
-            let mut run = Run { matrix, panel, a, row, tile: &mut tile[(row - rows.start) * width..], ahead };
-            // SAFETY: these rows lie in `a` and in the tile.
-            unsafe { kernel(&mut run) };
-            (row, ahead) = (row + height, run.ahead);
-        }
+    while row < rows.end {
+        // Tiles of even heights, as a low one is bound by its loads.
+        let even = (rows.end - row).div_ceil((rows.end - row).div_ceil(kernels[0].0));
+        let &(height, kernel) = kernels.iter().find(|kernel| kernel.0 <= even).expect("a kernel for one row");
+        let mut run = Run { matrix, panel, a, row, tile: &mut tile[(row - rows.start) * width..], ahead };
+        // SAFETY: these rows lie in `a` and in the tile.
+        unsafe { kernel(&mut run) };
+        (row, ahead) = (row + height, run.ahead);
     }
 }
 

@@ -1,15 +1,16 @@
-//! Products with a left operand of floats: the weights are widened in registers for a row or two, and a panel at a
+//! Products with a left operand of floats: the weights are widened in registers for one row, and a panel at a
 //! time into the cache for more.
 
 use super::pack::place_in_word;
-use super::{BlockMatrix, VECTORS};
+use super::{BlockMatrix, LEAD, VECTORS};
+use crate::conv::image::{pieces, share};
 use crate::matmul::block::{Rows, Target, multiply_block};
 use crate::matmul::panels::Panels;
-use crate::simd::{F32, Simd, dispatch, prefetch};
+use crate::simd::{F32, Simd, dispatch, prefetch, prefetch_far};
 use crate::threads::with_scratch;
 
-/// With more rows than this, widening the weights once repays storing them.
-const MAX_ROWS_IN_REGISTERS: usize = 1;
+/// The rows that are multiplied by a widened panel at a time.
+const BAND: usize = 16;
 /// The bits of 2²³, in whose mantissa a small integer stands for itself.
 const WHOLE: i32 = 0x4b00_0000;
 
@@ -27,14 +28,22 @@ pub(super) fn accumulate(matrix: &BlockMatrix, panel: &[u32], a: &[f32], tile: &
             })
         };
     }
-    if rows <= MAX_ROWS_IN_REGISTERS && depth == padded {
+    if rows == 1 && depth == padded {
         return by_bits!(multiply_row(matrix, panel, a, tile));
     }
     with_scratch(padded * width, |widened: &mut [f32]| {
         by_bits!(widen(matrix, panel, widened));
-        let (a, b) = (Rows::strided(a.as_ptr(), rows, depth, depth), Panels::packed(isa, widened, padded, width));
-        // SAFETY: the rows lie in `a` and in the tile.
-        unsafe { multiply_block(&a, &b, 0..width, &Target::accumulate(tile.as_mut_ptr(), width)) };
+        let (b, bands) = (Panels::packed(isa, widened, padded, width), rows.div_ceil(BAND));
+        for (index, band) in pieces(0..rows, BAND).enumerate() {
+            // The bands share out the fetching of the next panel.
+            for word in share(panel.len(), bands, index).step_by(16) {
+                prefetch_far(panel.as_ptr_range().end.wrapping_add(word));
+            }
+            let a = Rows::strided(a[band.start * depth..].as_ptr(), band.len(), depth, depth);
+            let target = Target::accumulate(tile[band.start * width..].as_mut_ptr(), width);
+            // SAFETY: the rows lie in `a` and in the tile.
+            unsafe { multiply_block(&a, &b, 0..width, &target) };
+        }
     });
 }
 
@@ -85,11 +94,12 @@ unsafe fn widen<S: Simd, const BITS: usize>(s: S, matrix: &BlockMatrix, panel: &
         // SAFETY: the caller's promise.
         unsafe {
             let block = Block::new(s, matrix, words);
+            let offsets = [block.shifts[0] * block.scales[0], block.shifts[1] * block.scales[1]];
             for (row, target) in (0..matrix.format.block * BITS / 32).zip(&mut targets) {
                 for index in 0..32 / BITS {
                     for v in 0..VECTORS {
                         let weight =
-                            (block.centred::<BITS>([row, v, index], centre) + block.shifts[v]) * block.scales[v];
+                            block.centred::<BITS>([row, v, index], centre).mul_add(block.scales[v], offsets[v]);
                         weight.store(&mut target[(index * VECTORS + v) * S::LANES..]);
                     }
                 }
@@ -114,7 +124,7 @@ unsafe fn multiply_row<S: Simd, const BITS: usize>(
         let block = unsafe { Block::new(s, matrix, words) };
         for (row, a) in a.chunks_exact(32 / BITS).enumerate() {
             for v in 0..VECTORS {
-                prefetch(block.codes.wrapping_add((row * VECTORS + v) * S::LANES + 512));
+                prefetch(block.codes.wrapping_add((row * VECTORS + v) * S::LANES + LEAD));
                 for index in 0..32 / BITS {
                     // SAFETY: the block has a row for these inputs.
                     let weight = unsafe { block.centred::<BITS>([row, v, index], centre) };

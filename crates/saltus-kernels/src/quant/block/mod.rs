@@ -14,18 +14,23 @@ mod tests;
 use std::ops::Range;
 
 use self::rows::ByteRows;
-use crate::conv::image::pieces;
+use crate::conv::image::share;
 use crate::math::Activation;
 use crate::matmul::Format;
-use crate::matmul::cut::{Extent, Grid};
+use crate::quant::cut::Cut;
 use crate::simd::{F32, Simd, dispatch};
 use crate::threads::{SharedPtr, with_scratch};
 use crate::{Buffer, Cpu, Isa};
 
 /// The vectors in a panel.
 const VECTORS: usize = 2;
+/// How far a product with a row or two fetches ahead of itself, in words.
+const LEAD: usize = 2048;
 /// The rows of the left operand that stay in the level 2 cache take this many bytes, as bytes.
 const CACHED_ROWS_BYTES: usize = 256 << 10;
+/// The fewest rows that repay reading the weights, and the fewest that repay widening them.
+const MIN_ROWS: usize = 24;
+const MIN_FLOAT_ROWS: usize = 96;
 /// The most rows that meet a panel at a time.
 const MAX_ROWS: usize = 192;
 
@@ -172,11 +177,11 @@ impl BlockMatrix {
         }
         assert_eq!(a.len(), rows * depth, "the shapes do not multiply");
         match operands {
-            Operands::Floats => self.for_each_tile(cpu, epilogue, out, &|panel, rows, tile| {
+            Operands::Floats => self.for_each_tile(cpu, MIN_FLOAT_ROWS, epilogue, out, &|panel, rows, tile| {
                 floats::accumulate(self, panel, &a[rows.start * depth..rows.end * depth], tile);
             }),
             Operands::Bytes => ByteRows::with(cpu, a, rows, self.format, |a| {
-                self.for_each_tile(cpu, epilogue, out, &|panel, rows, tile| {
+                self.for_each_tile(cpu, MIN_ROWS, epilogue, out, &|panel, rows, tile| {
                     bytes::accumulate(self, panel, a, rows, tile)
                 });
             }),
@@ -184,29 +189,35 @@ impl BlockMatrix {
     }
 
     /// Has `accumulate` add the product of some rows and a panel to a tile, until the output is complete.
-    fn for_each_tile(&self, cpu: Cpu, epilogue: &BlockEpilogue, out: &mut [f32], accumulate: &Accumulate) {
+    /// A thread takes no fewer rows than `fewest`, unless others would idle.
+    fn for_each_tile(
+        &self,
+        cpu: Cpu,
+        fewest: usize,
+        epilogue: &BlockEpilogue,
+        out: &mut [f32],
+        accumulate: &Accumulate,
+    ) {
         let (BlockFormat { depth, columns, .. }, width) = (self.format, VECTORS * self.isa.lanes());
         let (rows, panels, out) = (out.len() / columns, self.panels(), SharedPtr(out.as_mut_ptr()));
-        let cpu = cpu.for_work((rows.max(4) * panels * width).saturating_mul(depth.max(32)) / 16);
-        let max_rows = (CACHED_ROWS_BYTES / depth.max(1)).clamp(MAX_ROWS / 3, 2 * MAX_ROWS);
-        // Every row block reads all the weights, so columns count for more than their number.
-        let extent = Extent { batches: 1, rows, max_rows, panels, panel_width: 4 * width };
-        Grid::new(cpu.threads, extent).for_each(cpu, |_, rows, panels| {
-            with_scratch(2 * rows.len().min(MAX_ROWS) * width, |scratch: &mut [f32]| {
+        let work = (rows.max(4) * panels * width).saturating_mul(depth.max(32)) / 16;
+        let cached = (CACHED_ROWS_BYTES / depth.max(1)).clamp(MAX_ROWS / 3, MAX_ROWS);
+        let cut = Cut::new(cpu, work, rows, [fewest, cached], panels);
+        let blocks = rows.div_ceil(cut.block_rows);
+        cut.for_each(blocks, |block, panels| {
+            let rows = share(rows, blocks, block);
+            with_scratch(2 * rows.len() * width, |scratch: &mut [f32]| {
                 for panel in panels {
                     let first = panel * self.panel_columns();
                     let count = self.panel_columns().min(columns - first);
                     let bias = epilogue.bias.map_or(&[][..], |bias| &bias[first..first + count]);
-                    for rows in pieces(rows.clone(), MAX_ROWS) {
-                        let (tile, spare) = scratch.split_at_mut(rows.len() * width);
-                        dispatch!(cpu.isa, |s| start_tile(s, bias, tile));
-                        accumulate(self.panel(panel), rows.clone(), tile);
-                        let target = out.get().wrapping_add(rows.start * columns + first);
-                        // SAFETY: these rows and columns lie in the output, and no other task has them.
-                        dispatch!(cpu.isa, |s| unsafe {
-                            self.finish(s, epilogue.activation, tile, spare, target, count)
-                        });
-                    }
+
+                    let (tile, spare) = scratch.split_at_mut(rows.len() * width);
+                    dispatch!(cpu.isa, |s| start_tile(s, bias, tile));
+                    accumulate(self.panel(panel), rows.clone(), tile);
+                    let target = out.get().wrapping_add(rows.start * columns + first);
+                    // SAFETY: these rows and columns lie in the output, and no other task has them.
+                    dispatch!(cpu.isa, |s| unsafe { self.finish(s, epilogue.activation, tile, spare, target, count) });
                 }
             });
         });
@@ -225,8 +236,8 @@ impl BlockMatrix {
         count: usize,
     ) {
         let gates = &mut spare[..if self.gated { tile.len() / VECTORS } else { 0 }];
-        for (gate, row) in gates.chunks_exact_mut(S::LANES).zip(tile.chunks_exact(VECTORS * S::LANES)) {
-            s.load(row).store(gate);
+        for row in 0..gates.len() / S::LANES {
+            s.load(&tile[row * VECTORS * S::LANES..]).store(&mut gates[row * S::LANES..]);
         }
         activation.apply_slice(S::ISA, if self.gated { gates } else { tile });
         for (index, row) in tile.chunks_exact(VECTORS * S::LANES).enumerate() {

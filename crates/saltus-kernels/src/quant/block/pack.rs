@@ -26,7 +26,7 @@ impl BlockMatrix {
         let header = Header { format: narrow.unwrap_or(Format::F32), has_shifts: zeros().any(|&zero| zero != centre) };
         let mut matrix = Self { isa: cpu.isa, format, gated: values.is_some(), header, words: Buffer::zeroed(0) };
         let panel_words = format.blocks() * matrix.block_words();
-        let mut words = Buffer::zeroed(matrix.panels() * panel_words);
+        let mut words = Buffer::lasting(matrix.panels() * panel_words);
         cpu.for_work(words.len()).for_each_chunk(&mut words, panel_words.max(1), |index, panel| {
             for (vector, source) in sources.iter().enumerate() {
                 let first = index * matrix.panel_columns() + if matrix.gated { 0 } else { vector * cpu.isa.lanes() };

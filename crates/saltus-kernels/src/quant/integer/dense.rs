@@ -3,16 +3,18 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::epilogue::{Corrections, Sums};
+use super::columns::{Columns, Corrections, Sums};
 use super::pack::pack_panel;
-use super::tile::{MAX_HEIGHT, Run, SMALL_WEIGHT, Tiles, input_shift};
+use super::tile::{MAX_HEIGHT, Run, SMALL_WEIGHT, Tiles, can_finish, input_shift};
 use super::{Codes, Job};
-use crate::conv::image::{Blocks, Image, pieces, share};
+use crate::conv::image::{Blocks, Image, pieces};
 use crate::conv::stage::with_staged;
 use crate::matmul::Format;
 use crate::matmul::block::Rows;
 use crate::matmul::micro::Lookahead;
 use crate::matmul::panels::{Panel, PanelCut};
+use crate::quant::cut::Cut;
+
 use crate::threads::{SharedPtr, with_scratch};
 use crate::{Buffer, Cpu, Layout, View};
 
@@ -21,10 +23,12 @@ const BLOCK_BYTES: usize = 192 << 10;
 /// The most pixels in a block, whose outputs are written a panel at a time.
 const MAX_BLOCK_PIXELS: usize = 384;
 /// The fewest pixels that repay reading the weights.
-const MIN_BLOCK_PIXELS: usize = 96;
-/// The rows whose sums are finished together. Few enough that their stores drain behind the next products.
-const BAND: usize = 24;
-const TASKS_PER_THREAD: usize = 4;
+const MIN_BLOCK_PIXELS: usize = 48;
+/// The most rows whose sums are finished together.
+const MAX_BAND: usize = 32;
+/// The steps of depth in a band's tiles together: enough to repay the calls, and few enough that its stores drain
+/// behind the next products.
+const BAND_STEPS: usize = 128;
 
 /// For each group, a `[taps × channels / 4, outputs]` matrix of words, in panels.
 pub(super) struct Dense {
@@ -54,7 +58,7 @@ impl Dense {
         let (group_outputs, depth) = (outputs / groups, taps * channels.div_ceil(4));
         let cut = PanelCut::new(cpu.isa, group_outputs);
         let (mut words, mut sums) =
-            (Buffer::<i32>::zeroed(groups * cut.padded * depth), vec![0i32; groups * cut.padded]);
+            (Buffer::<i32>::lasting(groups * cut.padded * depth), vec![0i32; groups * cut.padded]);
         let (all_words, all_sums) = (SharedPtr(words.as_mut_ptr()), SharedPtr(sums.as_mut_ptr()));
         let small = AtomicBool::new(true);
         cpu.for_work(weights.bytes.len()).for_each(groups * cut.count(), |task| {
@@ -90,20 +94,13 @@ impl Dense {
         let line = job.as_line(&input);
         let (input, sizes) = line.map_or((input, job.sizes), |line| (line, line.sizes));
         let (pixels, panels) = (sizes.iter().product::<usize>(), self.groups * self.cut.count());
-        let cpu = cpu.for_work((pixels.max(8) * self.sums.len()).saturating_mul(self.depth + 8) / 8);
-        let tasks = if cpu.threads > 1 { TASKS_PER_THREAD * cpu.threads } else { 1 };
-        let cached = (BLOCK_BYTES / (4 * input.channels.max(1))).clamp(MIN_BLOCK_PIXELS, MAX_BLOCK_PIXELS);
-        // Threads share out the weights where those are larger than the input, and else the pixels.
-        let heavy = self.words.len() >= input.pixels() * input.channels && panels >= cpu.threads;
-        let fewest = MIN_BLOCK_PIXELS.min(pixels.div_ceil(tasks.div_ceil(panels)));
-        let block_pixels =
-            if heavy { cached.max(MAX_BLOCK_PIXELS * 2 / 3) } else { cached.min(pixels.div_ceil(tasks).max(fewest)) };
-        let blocks = Blocks::new(sizes, block_pixels);
-        let parts = tasks.div_ceil(blocks.count()).min(panels);
-        cpu.for_each(parts * blocks.count(), |task| {
-            let (block, part) =
-                if heavy { (task % blocks.count(), task / blocks.count()) } else { (task / parts, task % parts) };
-            let (block, panels, each) = (blocks.get(block), share(panels, parts, part), self.cut.count());
+        let work = (pixels.max(8) * self.sums.len()).saturating_mul(self.depth + 8) / 8;
+        let cached = (BLOCK_BYTES / (4 * input.channels.max(1))).clamp(2 * MIN_BLOCK_PIXELS, MAX_BLOCK_PIXELS);
+        let cut = Cut::new(cpu, work, pixels, [MIN_BLOCK_PIXELS, cached], panels);
+        let blocks =
+            Blocks::new(sizes, cut.block_rows.next_multiple_of(if sizes[3] > cut.block_rows { 1 } else { sizes[3] }));
+        cut.for_each(blocks.count(), |block, panels| {
+            let (block, each) = (blocks.get(block), self.cut.count());
             let first_row = if line.is_some() { block.first[3] } else { job.row_of(block.first) };
             let padding = u32::from_ne_bytes([job.zero; 4]);
             // SAFETY: the block has the input's samples, and no other task has these columns of it.
@@ -128,19 +125,20 @@ impl Dense {
         let (isa, lanes) = (cpu.isa, cpu.isa.lanes());
         let panel_at =
             |start: *const i32, width: usize| Panel { start: start.cast(), row_bytes: 4 * width, format: Format::F32 };
-        let room = (BAND + 2 * MAX_HEIGHT) * (self.cut.width + lanes);
+        let room = (MAX_BAND + MAX_HEIGHT) * (self.cut.width + lanes);
         with_scratch(room + a.count, |scratch: &mut [i32]| {
             let (tile, row_sums) = scratch.split_at_mut(room);
             if let Some(Asymmetry { ones, .. }) = &self.asymmetry {
                 let panel = panel_at(ones.as_ptr(), lanes);
-                for rows in pieces(0..a.count, BAND) {
+                for rows in pieces(0..a.count, MAX_BAND) {
                     let ahead = Lookahead { next: panel.start, step: 0 };
-                    let mut run = Run { a, rows: rows.clone(), panel, ahead, sums: tile.as_mut_ptr() };
+                    let mut run = Run { a, rows: rows.clone(), panel, ahead, sums: tile.as_mut_ptr(), columns: None };
                     // SAFETY: the caller's promise.
                     unsafe { Tiles::new(isa, true, 1).run(&mut run, lanes) };
                     row_sums[rows].iter_mut().zip(tile.iter().step_by(lanes)).for_each(|(sum, &first)| *sum = first);
                 }
             }
+
             for column in panels.map(|panel| self.cut.start(panel)) {
                 let (width, at) = (self.cut.width_at(column), group * self.cut.padded + column);
                 let (tiles, panel) = (
@@ -154,7 +152,7 @@ impl Dense {
                 };
                 let first = group * self.group_outputs + column;
                 let mut columns =
-                    job.finisher.columns(first..first + width.min(self.group_outputs - column), &corrections);
+                    Columns::new(&job.finisher, first..first + width.min(self.group_outputs - column), &corrections);
                 // Many tiles share out the fetching of the next panel. A lone tile runs just ahead of itself.
                 let mut ahead = match tiles.count(a.count) {
                     1 => Lookahead { next: panel.start.wrapping_add(4096), step: panel.row_bytes },
@@ -163,23 +161,28 @@ impl Dense {
                         Lookahead { next, step: panel.row_bytes.div_ceil(count) }
                     }
                 };
+                let in_registers = can_finish(isa) && columns.suits_registers();
+                let band = (BAND_STEPS / self.depth.max(1)).clamp(1, MAX_BAND / tiles.height() - 1) * tiles.height();
                 let mut row = 0;
                 while row < a.count {
-                    // A short last band joins the one before it, so that they can be cut into even tiles.
-                    let end = if a.count - row <= BAND + MAX_HEIGHT / 2 { a.count } else { row + BAND };
+                    // The last rows make one band, so that they can be cut into tiles with none to spare.
+                    let end = if a.count - row < MAX_BAND - 1 { a.count } else { row + band };
                     let rows = first_row + row..first_row + end;
                     columns.prefetch(rows.clone());
-                    let mut run = Run { a, rows: row..end, panel, ahead, sums: tile.as_mut_ptr() };
+                    let (sums, finishing) = (tile.as_mut_ptr(), in_registers.then_some((&columns, first_row)));
+                    let mut run = Run { a, rows: row..end, panel, ahead, sums, columns: finishing };
                     // SAFETY: the caller's promise.
                     unsafe {
                         tiles.run(&mut run, width);
-                        columns.finish(Sums {
-                            tile: &mut tile[..rows.len() * width],
-                            of_inputs: &row_sums[row..end],
-                            rows,
-                        });
+                        ahead = run.ahead;
+                        if in_registers {
+                            columns.apply_table(rows);
+                        } else {
+                            let tile = &mut tile[..rows.len() * width];
+                            columns.finish(Sums { tile, of_inputs: &row_sums[row..end], rows });
+                        }
                     }
-                    (row, ahead) = (end, run.ahead);
+                    row = end;
                 }
             }
         });

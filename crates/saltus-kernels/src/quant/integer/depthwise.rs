@@ -1,6 +1,6 @@
 //! Convolution of each channel with a filter of its own, a byte to a lane.
 
-use super::epilogue::{Corrections, Sums};
+use super::columns::{Columns, Corrections, Sums};
 use super::{Codes, Job};
 use crate::Cpu;
 use crate::conv::image::{Blocks, Image, pieces};
@@ -52,7 +52,7 @@ impl Depthwise {
                 for strip in strips.clone() {
                     let weight_sums = &self.sums[strip.clone()];
                     let corrections = Corrections { input_zero: job.zero.into(), weight_sums, weight_zeros: None };
-                    let mut columns = job.finisher.columns(strip.clone(), &corrections);
+                    let mut columns = Columns::new(&job.finisher, strip.clone(), &corrections);
                     for band in pieces(0..staged.windows.len(), BAND) {
                         let (windows, rows) =
                             (&staged.windows[band.clone()], first_row + band.start..first_row + band.end);

@@ -4,6 +4,7 @@
 //! lets it share the float convolution's staging and the float product's inner loop. Zero points never enter
 //! that loop: `Σ (a - za)(b - zb)` is `Σ ab - za Σ (b - zb) - zb Σ a`, and the epilogue takes off the last two.
 
+mod columns;
 mod dense;
 mod depthwise;
 mod epilogue;

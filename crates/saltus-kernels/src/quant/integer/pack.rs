@@ -6,27 +6,39 @@ use super::Codes;
 use crate::copy::copy;
 use crate::simd::{Simd, dispatch};
 use crate::threads::with_scratch;
-use crate::{Cpu, ViewMut};
+use crate::{Cpu, View, ViewMut};
 
 /// Fills `panel`, which is `[taps][channels / 4][width]`, with the weights of `outputs` as `i8`, and `sums` with the
 /// sum of each of its columns. Unsigned weights lose 128. Returns the largest magnitude.
 pub(super) fn pack_panel(cpu: Cpu, weights: &Codes, outputs: Range<usize>, panel: &mut [i32], sums: &mut [i32]) -> i32 {
     let (channels, taps, width) = (weights.bytes.shape()[1], weights.bytes.shape()[2], sums.len());
+    let source = weights.bytes.clone().narrowed(0, outputs.start, outputs.len());
+    // Words are transposed far more quickly than bytes.
+    let words = source
+        .as_slice()
+        .filter(|_| (channels * taps).is_multiple_of(4))
+        .and_then(|it| bytemuck::try_cast_slice::<_, u32>(it).ok());
     with_scratch(channels * taps * width, |rows: &mut [u8]| {
         if outputs.len() < width {
             rows.fill(if weights.signed { 0 } else { 0x80 });
         }
-        let target = ViewMut::contiguous(&mut *rows, &[channels, taps, width]).narrowed(2, 0, outputs.len());
-        copy(cpu, weights.bytes.clone().narrowed(0, outputs.start, outputs.len()).permuted(&[1, 2, 0]), target);
-        dispatch!(cpu.isa, |s| join_channels(s, rows, [channels, taps], weights.signed, panel, sums))
+        if let Some(words) = words {
+            let (count, depth) = (outputs.len(), channels * taps / 4);
+            let target = ViewMut::contiguous(bytemuck::cast_slice_mut(rows), &[depth, width]).narrowed(1, 0, count);
+            copy(cpu, View::contiguous(words, &[count, depth]).swapped(0, 1), target);
+        } else {
+            let target = ViewMut::contiguous(&mut *rows, &[channels, taps, width]).narrowed(2, 0, outputs.len());
+            copy(cpu, source.clone().permuted(&[1, 2, 0]), target);
+        }
+        dispatch!(cpu.isa, |s| join_channels(s, (rows, words.is_some()), [channels, taps], weights.signed, panel, sums))
     })
 }
 
-/// `rows` is `[channels][taps][width]`.
+/// `rows` is `[channels × taps][width]` bytes, or if `in_words` a quarter as many rows of words.
 #[inline(always)]
 fn join_channels<S: Simd>(
     s: S,
-    rows: &[u8],
+    (rows, in_words): (&[u8], bool),
     [channels, taps]: [usize; 2],
     signed: bool,
     panel: &mut [i32],
@@ -46,8 +58,16 @@ fn join_channels<S: Simd>(
                 unsafe {
                     for byte in 0..4 {
                         if 4 * word + byte < channels {
-                            let row = rows.as_ptr().add(((4 * word + byte) * taps + tap) * width);
-                            let weight = (s.read_u8(row.add(column)) ^ flip) - 128;
+                            let row = (4 * word + byte) * taps + tap;
+                            let code = match in_words {
+                                true => {
+                                    s.read_bits(rows.as_ptr().add(4 * (row / 4 * width + column)))
+                                        >> (row % 4 * 8) as i32
+                                        & 0xff
+                                }
+                                false => s.read_u8(rows.as_ptr().add(row * width + column)),
+                            };
+                            let weight = (code ^ flip) - 128;
                             joined = joined | (weight & 0xff) << (8 * byte as i32);
                             (sum, largest) = (sum + weight, largest.max(weight).max(zero - weight));
                         }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::columns::Columns;
 use crate::Isa;
 use crate::matmul::block::Rows;
 use crate::matmul::micro::{Depth, Lookahead, Operands, sums};
@@ -17,6 +18,12 @@ pub(super) const SMALL_WEIGHT: i32 = 64;
 #[inline]
 pub(super) const fn input_shift(isa: Isa) -> i32 {
     if matches!(isa, Isa::Neon | Isa::NeonDot) { 128 } else { 0 }
+}
+
+/// Whether the kernels of an instruction set are quick enough to repay a copy of the epilogue in each.
+#[inline]
+pub(super) const fn can_finish(isa: Isa) -> bool {
+    matches!(isa, Isa::Avx512Vnni | Isa::Avx2Vnni | Isa::NeonDot)
 }
 
 struct AnyWeights;
@@ -52,6 +59,8 @@ pub(super) struct Run<'a> {
     pub ahead: Lookahead,
     /// Takes the rows one after another, and has room for [`MAX_HEIGHT`] more.
     pub sums: *mut i32,
+    /// Takes the sums in its place, with the output's row for row 0, if [`can_finish`].
+    pub columns: Option<(&'a Columns<'a>, usize)>,
 }
 
 /// # Safety
@@ -66,13 +75,19 @@ unsafe fn kernel<S: Simd, O: Operands, const R: usize, const V: usize>(run: &mut
                 // SAFETY: the caller's promise.
                 unsafe {
                     let tile = sums::<S, O, R, V>(s, run.a, row..run.rows.end, depth, run.panel, &mut ahead);
-                    #[expect(clippy::needless_range_loop, reason = "plain loops over constants unroll reliably")]
-                    for r in 0..R {
-                        for v in 0..V {
-                            tile[r][v].write_bits(target.add((r * V + v) * S::LANES));
+                    if const { can_finish(S::ISA) }
+                        && let Some((columns, first)) = run.columns
+                    {
+                        columns.finish_registers(s, tile, first + row..first + run.rows.end);
+                    } else {
+                        #[expect(clippy::needless_range_loop, reason = "plain loops over constants unroll reliably")]
+                        for r in 0..R {
+                            for v in 0..V {
+                                tile[r][v].write_bits(target.add((r * V + v) * S::LANES));
+                            }
                         }
                     }
-                    (row, target) = (row + R, target.add(R * V * S::LANES));
+                    (row, target) = (row + R, target.wrapping_add(R * V * S::LANES));
                 }
             }
             run.ahead = ahead;
@@ -119,10 +134,16 @@ impl Tiles {
         Self(table[vectors - 1])
     }
 
+    /// The rows of the tallest tile.
+    #[inline]
+    pub fn height(self) -> usize {
+        self.0[self.0.len() - 1].0
+    }
+
     /// The number of tiles that cover `rows`.
     #[inline]
     pub fn count(self, rows: usize) -> usize {
-        rows.div_ceil(self.0[self.0.len() - 1].0)
+        rows.div_ceil(self.height())
     }
 
     /// Covers the run's rows with as few tiles as possible, of two neighbouring heights so that little is wasted.

@@ -55,13 +55,16 @@ fn with_copy(cpu: Cpu, input: &Codes, groups: usize, padded: usize, work: impl F
 /// Makes a word of each pixel of a picture that lies in up to four planes.
 fn interleave(cpu: Cpu, planes: &[u8], [samples, channels]: [usize; 2], words: &mut [u32]) {
     let pixels = words.len() / samples;
-    cpu.for_work(words.len()).for_each_chunk(words, pixels, |sample, words| {
-        let [a, b, c, d] =
-            [0, 1, 2, 3].map(|plane| &planes[(sample * channels + plane % channels) * pixels..][..pixels]);
-        dispatch!(cpu.isa, |_| for (word, ((&a, &b), (&c, &d))) in
-            words.iter_mut().zip(a.iter().zip(b).zip(c.iter().zip(d)))
-        {
-            *word = u32::from(a) | u32::from(b) << 8 | u32::from(c) << 16 | u32::from(d) << 24;
+    for (sample, words) in words.chunks_exact_mut(pixels).enumerate() {
+        let cpu = cpu.for_work(pixels);
+        let share = pixels.div_ceil(cpu.threads);
+        cpu.for_each_chunk(words, share, |part, words| {
+            let plane =
+                |plane: usize| &planes[(sample * channels + plane % channels) * pixels + part * share..][..words.len()];
+            let [a, b, c, d] = [0, 1, 2, 3].map(plane);
+            dispatch!(cpu.isa, |_| for (at, word) in words.iter_mut().enumerate() {
+                *word = u32::from(a[at]) | u32::from(b[at]) << 8 | u32::from(c[at]) << 16 | u32::from(d[at]) << 24;
+            });
         });
-    });
+    }
 }

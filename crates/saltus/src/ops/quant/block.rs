@@ -11,7 +11,7 @@ use crate::ops::index::Gather;
 use crate::ops::linalg::MatMul;
 use crate::ops::math::{Binary, Cast};
 use crate::ops::prelude::*;
-use crate::ops::shape::Transpose;
+use crate::ops::shape::{Expand, Slice, Transpose};
 
 /// `activation(a · weights + bias)`, times a second such product, without bias, if the layer is gated.
 ///
@@ -38,6 +38,8 @@ impl BlockMatMul {
 
 /// The model's `accuracy_level` that permits activations of 8 bits.
 const BYTE_ACCURACY: i64 = 4;
+/// The sums of longer blocks could overflow.
+const MAX_BLOCK: usize = 1 << 16;
 
 pub(super) fn build(node: &mut NodeBuilder) -> Result<Vec<ValueId>> {
     let (depth, columns, block) = (node.required("K")?, node.required("N")?, node.required("block_size")?);
@@ -56,7 +58,7 @@ pub(super) fn build(node: &mut NodeBuilder) -> Result<Vec<ValueId>> {
         _ if is_omitted => {
             let (zero, shape) =
                 (node.scalar(0.0, node.fact(node.input(0)?).dtype)?, node.ints(&[depth as i64, columns as i64]));
-            node.add(crate::ops::shape::Expand, [zero, shape])?
+            node.add(Expand, [zero, shape])?
         }
         Some(blocks_of_rows) => regrouped(node, format, blocks_of_rows)?,
         None => return node.add_all(op, inputs),
@@ -78,7 +80,7 @@ fn regrouped(node: &mut NodeBuilder, format: BlockFormat, blocks_of_rows: ValueI
     };
     let codes = by_columns(node, node.input(1)?, format.depth)?;
     let [start, end] = [0, format.depth as i64].map(|bound| node.ints(&[bound]));
-    let blocks_of_rows = node.add(crate::ops::shape::Slice, [blocks_of_rows, start, end])?;
+    let blocks_of_rows = node.add(Slice, [blocks_of_rows, start, end])?;
     let mut by_rows = |slot: usize| {
         let Some(parameter) = node.optional(slot) else { return node.scalar((1 << (format.bits - 1)).into(), dtype) };
         let parameter = by_columns(node, parameter, format.blocks())?;
@@ -89,7 +91,8 @@ fn regrouped(node: &mut NodeBuilder, format: BlockFormat, blocks_of_rows: ValueI
     node.add(Binary::Mul, [centred, scales])
 }
 
-fn check_format(BlockFormat { block, bits, .. }: BlockFormat) -> Result<()> {
+fn check_format(BlockFormat { depth, block, bits, .. }: BlockFormat) -> Result<()> {
+    ensure!(block <= MAX_BLOCK && depth <= MAX_BLOCK << 15, Limit, "{depth} rows in blocks of {block} are too many");
     ensure!([2, 4, 8].contains(&bits), Unsupported, "weights have 2, 4 or 8 bits, not {bits}");
     ensure!(block > 0 && block.is_multiple_of(16), InvalidModel, "a block of {block} weights is not a multiple of 16");
     Ok(())

@@ -9,6 +9,7 @@ use super::packing::unpacked;
 use super::{Dequantize, Granularity};
 use crate::ops::index::Gather;
 use crate::ops::prelude::*;
+use crate::ops::shape::Expand;
 
 /// Gathers columns of a matrix of block weights as rows of floats, or zeros for an index that is out of range.
 ///
@@ -68,7 +69,7 @@ fn gather_or_repeat(
     if let Some(sizes) = node.fact(part).sizes().filter(|sizes| sizes.get(axis) == Some(&1) && entries != 1) {
         let sizes = (0..sizes.len()).map(|other| if other == axis { entries as i64 } else { 1 });
         let sizes = node.ints(&sizes.collect::<Vec<_>>());
-        part = node.add(crate::ops::shape::Expand, [part, sizes])?;
+        part = node.add(Expand, [part, sizes])?;
     }
     node.add(Gather { axis: axis as i64 }, [part, indices])
 }

@@ -3,7 +3,6 @@
 use saltus_kernels::conv::Window;
 use saltus_kernels::math::{Activation, Binary, Input, Unary};
 use saltus_kernels::quant::{self, Codes, Coding, IntegerEpilogue, IntegerWeights, Output, Residual, Table};
-use smallvec::SmallVec;
 
 use super::{code_of, dtype_of, is_byte};
 use crate::graph::evaluate;
@@ -129,7 +128,11 @@ impl Op for IntegerProduct {
         let (Some(weights), None | Some(Some(_)), Some(_)) = (weights, zeros, self.own_shape(inputs)?) else {
             return Ok(None);
         };
-        let weights = if self.conv.is_some() { &weights.contiguous(prepare.cpu)? } else { weights };
+        let weights = if self.conv.is_some() || weights.layout().may_repeat() {
+            &weights.contiguous(prepare.cpu)?
+        } else {
+            weights
+        };
         let packed = self.pack(prepare.cpu, &weights.view(), zeros.flatten().map(Tensor::view))?;
         Ok(Some(Prepared::new(packed, [Self::WEIGHTS, Self::WEIGHT_ZEROS])))
     }
@@ -247,15 +250,16 @@ impl PackedProduct {
         let other =
             context.build(DType::F32, Layout::contiguous(residual.shape()), |other| match op.residual_coding {
                 Some(coding) => {
-                    residual.bits().and_then(|bytes| Ok(quant::dequantize(cpu, bytes, coding, other.typed()?)))
+                    quant::dequantize(cpu, residual.bits()?, coding, other.typed()?);
+                    Ok(())
                 }
                 None => context.copy(&residual, other),
             })?;
-        let apply = |op: &dyn Op, inputs: SmallVec<[Tensor; 2]>| {
+        let apply = |op: &dyn Op, inputs: Vec<Tensor>| {
             evaluate(op, inputs.into_iter().map(|input| Some(input.into())), context)?.remove(0).into_tensor()
         };
-        let sum = apply(&Binary::Add, [own, other].into())?;
-        let result = apply(&Unary::Activation(op.last_activation), smallvec::smallvec![sum])?.contiguous(cpu)?;
+        let sum = apply(&Binary::Add, vec![own, other])?;
+        let result = apply(&Unary::Activation(op.last_activation), vec![sum])?.contiguous(cpu)?;
         match op.output {
             Some(coding) => {
                 let codes = context.build(DType::U8, Layout::contiguous(result.shape()), |codes| {

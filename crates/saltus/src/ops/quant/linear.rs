@@ -7,6 +7,8 @@ use crate::ops::math::{Cast, follow_first};
 use crate::ops::prelude::*;
 use crate::tensor::{Narrowing, convert, convert_with};
 
+type VisitPart<'a> = dyn Fn([View<f32>; 2], ViewMut<f32>) + 'a;
+
 /// Which elements share a scale (input 1) and a zero point (input 2), unless there is only one for all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Granularity {
@@ -51,12 +53,7 @@ impl Granularity {
     }
 
     /// Calls `visit` with parts of `data`, and with the scales and the zero points that broadcast to them.
-    fn for_each_part(
-        self,
-        call: &Call,
-        mut data: ViewMut<f32>,
-        visit: &dyn Fn([View<f32>; 2], ViewMut<f32>),
-    ) -> Result<()> {
+    fn for_each_part(self, call: &Call, mut data: ViewMut<f32>, visit: &VisitPart) -> Result<()> {
         let zeros = call.optional(2).map_or(Ok(Tensor::scalar(0f32)), |zeros| floats(&zeros, call.cpu()))?;
         let scales = floats(&call.input(1)?, call.cpu())?;
         let axis = resolve_axis(self.axis, data.rank()).unwrap_or(0);

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::block::{MAX_PASS_DEPTH, MIN_ROWS_WIDENED, Rows, Target, multiply_block, multiply_converted};
 use super::converted::Converter;
 use super::cut::{Extent, Grid};
+use super::dots::multiply_columns;
 use super::lookahead::NextRows;
 use super::micro::Terms;
 use super::panels::{Format, PanelCut, Panels};
@@ -16,6 +17,9 @@ use crate::{Cpu, Dims, Layout, View};
 const CACHED_LEFT: usize = 192 << 10;
 /// With no more rows than this, packing the right operand costs more than it saves.
 const MAX_ROWS_IN_PLACE: usize = 12;
+/// With so few rows and such depth, a dot product for each element is quicker than transposing the right operand.
+const MAX_ROWS_OF_DOTS: usize = 2;
+const MIN_DEPTH_OF_DOTS: usize = 64;
 /// Reading the right operand from memory takes at least as long as multiplying this many rows by it.
 const MAX_ROWS_BOUND_BY_WEIGHTS: usize = 4;
 /// Fewer rows wait on memory too much to gain from pairing their sums.
@@ -82,11 +86,17 @@ fn by_strided(cpu: Cpu, a: &View<f32>, b: &View<f32>, epilogue: &Epilogue, out: 
     let reach = depth.saturating_sub(1) * row_stride + columns.next_multiple_of(cpu.isa.lanes());
     let room = if columns.is_multiple_of(cpu.isa.lanes()) { usize::MAX } else { b.len() * usize::from(b.is_dense()) };
     let in_place = column_stride == 1 && product.rows <= MAX_ROWS_IN_PLACE;
-    let (cut, product) = (PanelCut::new(cpu.isa, columns), Product { max_rows: usize::MAX, ..product });
+    let by_dots =
+        row_stride == 1 && product.a.step == 1 && product.rows <= MAX_ROWS_OF_DOTS && depth >= MIN_DEPTH_OF_DOTS;
+    let cut = PanelCut::new(cpu.isa, columns);
     let Some((cpu, grid)) = product.cut(cpu) else { return };
     product.for_each(cpu, grid, |Block { batch, ref a, columns: block, ref target, .. }| {
         let position = batches.nth_position(batch);
         let start = b.as_ptr().wrapping_add(position);
+        if by_dots {
+            // SAFETY: these columns lie in `b`, `Product` checked the shapes, and the blocks are distinct.
+            return unsafe { multiply_columns(cpu.isa, a, start, column_stride, block, target) };
+        }
         if in_place && position + reach <= room {
             // SAFETY: whole vectors lie in `b`, `Product` checked the shapes, and the blocks are distinct.
             return unsafe {

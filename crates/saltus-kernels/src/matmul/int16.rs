@@ -64,7 +64,8 @@ fn gains(isa: Isa, depth: usize, cut: PanelCut) -> bool {
         Isa::Avx2 => 96,
         _ => return false,
     };
-    (32..=MAX_DEPTH).contains(&depth) && cut.padded >= min_columns
+    // Converting a row costs about as much as 16 more columns, and 2,560 more products besides.
+    (32..=MAX_DEPTH).contains(&depth) && cut.padded >= min_columns && depth * (cut.padded - 16) >= 2560
 }
 
 /// The factor that scales vectors of `depth` elements into range, and its inverse: 0 for zeros, NaN if there is none.

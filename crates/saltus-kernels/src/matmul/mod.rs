@@ -7,12 +7,17 @@
 //! - [`block`] runs one block on one thread, panel by panel; convolution and attention enter here;
 //! - [`micro`] keeps a tile of sums in registers, and the [`Epilogue`] finishes it before it leaves the cache.
 //!
-//! Each output element is summed in an order that only the depth decides, so the thread count changes no bits.
+//! A [`PackedMatrix`] may also have a quicker form, [`int16`] or [`pairing`] or both, for which each row of the left
+//! operand is first [`converted`].
+//!
+//! Each output element is summed in an order that only the shapes and its own operands decide, so the thread count
+//! changes no bits.
 #![allow(rustdoc::private_intra_doc_links)]
 
 pub(crate) mod block;
 mod converted;
 pub(crate) mod cut;
+mod dots;
 mod driver;
 mod epilogue;
 mod int16;

@@ -6,7 +6,8 @@
 //!
 //! In integers this is exact. In floats the error follows the norms of the row and the column, where it would follow
 //! their products. So rows are scaled to the size of the columns, and only operands for which the two are alike get
-//! paired: dense weights with columns of like size, and rows whose norm does not rest on elements that count for little.
+//! paired: dense weights with columns of like size, and rows whose norm does not rest on elements that count for
+//! little.
 
 use super::block::passes;
 use super::operands::{Floats, Int16Pairs, Operands};
@@ -36,7 +37,8 @@ pub(super) struct Pairing {
 pub(super) struct Scaling {
     /// The norm to scale them to.
     pub(super) norm: f32,
-    /// How much each element of a row counts in the result: the size of its weights against the mean, then a spare vector.
+    /// How much each element of a row counts in the result: the size of its weights against the mean, then a spare
+    /// vector.
     pub(super) influence: Buffer<f32>,
 }
 

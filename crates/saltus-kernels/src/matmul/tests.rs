@@ -60,12 +60,13 @@ fn check(a: &View<f32>, b: &View<f32>, epilogue: &Epilogue, tolerance: f64, prod
 
 fn sizes() -> impl Strategy<Value = [usize; 4]> {
     prop_oneof![
-            8 => [0..3usize, 0..20usize, 0..12usize, 0..150usize],
-            2 => [1..2usize, 40..90usize, 20..40usize, 30..90usize],
-            1 => [1..2usize, 512..700usize, 1..4usize, 30..90usize],
+                8 => [0..3usize, 0..20usize, 0..12usize, 0..150usize],
+                2 => [1..2usize, 40..90usize, 20..40usize, 30..90usize],
+                1 => [1..2usize, 512..700usize, 1..4usize, 30..90usize],
+        2 => [1..3usize, 1..3usize, 64..150usize, 1..90usize],
     1 => [1..2usize, 1..8usize, 760..1600usize, 1..20usize],
-            1 => [1..3usize, 1..8usize, 1..20usize, 32..33usize],
-        ]
+                1 => [1..3usize, 1..8usize, 1..20usize, 32..33usize],
+            ]
 }
 
 fn activations() -> impl Strategy<Value = Activation> {

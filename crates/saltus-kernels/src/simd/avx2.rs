@@ -121,7 +121,6 @@ impl<const VNNI: bool> Primitives for Avx2<VNNI> {
             _mm256_maskstore_ps(target, s.first_lanes(count), a);
         f32_read_f16(source: *const u16) -> Floats = _mm256_cvtph_ps(_mm_loadu_si128(source.cast()));
         i32_read_u8(source: *const u8) -> Ints = _mm256_cvtepu8_epi32(_mm_loadu_si64(source));
-        i32_read_i8(source: *const i8) -> Ints = _mm256_cvtepi8_epi32(_mm_loadu_si64(source.cast()));
         i32_read_u16(source: *const u16) -> Ints = _mm256_cvtepu16_epi32(_mm_loadu_si128(source.cast()));
         i32_write_low_8(target: *mut u8, a: Ints) -> () = {
             let halves = s.narrow(a, 0xff);

@@ -133,15 +133,16 @@ impl<const VNNI: bool> Primitives for Avx512<VNNI> {
         flags_bits(a: Flags) -> u32 = a.into();
 
         @unsafe:
-        f32_read_partial(source: *const f32, count: usize) -> Floats = _mm512_maskz_loadu_ps(first_lanes(count), source);
+        f32_read_partial(source: *const f32, count: usize) -> Floats =
+            _mm512_maskz_loadu_ps(first_lanes(count), source);
         f32_write_partial(target: *mut f32, count: usize, a: Floats) -> () =
             _mm512_mask_storeu_ps(target, first_lanes(count), a);
         f32_read_f16(source: *const u16) -> Floats = _mm512_cvtph_ps(_mm256_loadu_si256(source.cast()));
         i32_read_u8(source: *const u8) -> Ints = _mm512_cvtepu8_epi32(_mm_loadu_si128(source.cast()));
-        i32_read_i8(source: *const i8) -> Ints = _mm512_cvtepi8_epi32(_mm_loadu_si128(source.cast()));
         i32_read_u16(source: *const u16) -> Ints = _mm512_cvtepu16_epi32(_mm256_loadu_si256(source.cast()));
         i32_write_low_8(target: *mut u8, a: Ints) -> () = _mm_storeu_si128(target.cast(), _mm512_cvtepi32_epi8(a));
-        i32_write_low_16(target: *mut u16, a: Ints) -> () = _mm256_storeu_si256(target.cast(), _mm512_cvtepi32_epi16(a));
+        i32_write_low_16(target: *mut u16, a: Ints) -> () =
+            _mm256_storeu_si256(target.cast(), _mm512_cvtepi32_epi16(a));
     }
 }
 

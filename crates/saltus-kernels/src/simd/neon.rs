@@ -41,7 +41,10 @@ type Flags = uint32x4_t;
 fn sdot(mut sum: Ints, a: Ints, b: Ints) -> Ints {
     // SAFETY: the instruction touches only its operands. Its intrinsic is not stable.
     unsafe {
-        asm!("sdot {:v}.4s, {:v}.16b, {:v}.16b", inout(vreg) sum, in(vreg) a, in(vreg) b, options(pure, nomem, nostack));
+        asm!(
+            "sdot {:v}.4s, {:v}.16b, {:v}.16b",
+            inout(vreg) sum, in(vreg) a, in(vreg) b, options(pure, nomem, nostack),
+        );
     }
     sum
 }
@@ -70,7 +73,8 @@ impl<const DOT: bool> Primitives for Neon<DOT> {
         f32_select(flags: Flags, set: Floats, clear: Floats) -> Floats = vbslq_f32(flags, set, clear);
         f32_zip(a: Floats, b: Floats) -> [Floats; 2] = [vzip1q_f32(a, b), vzip2q_f32(a, b)];
         f32_unzip(a: Floats, b: Floats) -> [Floats; 2] = [vuzp1q_f32(a, b), vuzp2q_f32(a, b)];
-        f32_swap(a: Floats, distance: usize) -> Floats = if distance == 1 { vrev64q_f32(a) } else { vextq_f32::<2>(a, a) };
+        f32_swap(a: Floats, distance: usize) -> Floats =
+            if distance == 1 { vrev64q_f32(a) } else { vextq_f32::<2>(a, a) };
         f32_to_i32(a: Floats) -> Ints = vcvtnq_s32_f32(a);
 
         i32_add(a: Ints, b: Ints) -> Ints = vaddq_s32(a, b);
@@ -116,7 +120,6 @@ impl<const DOT: bool> Primitives for Neon<DOT> {
             if count == 4 { vst1q_f32(target, a) } else { Portable.f32_write_partial(target, count, cast(a)) };
         f32_read_f16(source: *const u16) -> Floats = vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(source)));
         i32_read_u8(source: *const u8) -> Ints = cast(Portable.i32_read_u8(source));
-        i32_read_i8(source: *const i8) -> Ints = cast(Portable.i32_read_i8(source));
         i32_read_u16(source: *const u16) -> Ints = cast(vmovl_u16(vld1_u16(source)));
         i32_write_low_8(target: *mut u8, a: Ints) -> () = Portable.i32_write_low_8(target, cast(a));
         i32_write_low_16(target: *mut u16, a: Ints) -> () = vst1_u16(target, vmovn_u32(cast(a)));

@@ -115,7 +115,6 @@ impl Primitives for Portable {
         f32_write_partial(target: *mut f32, count: usize, a: Floats) -> () = target.copy_from(a.as_ptr(), count);
         f32_read_f16(source: *const u16) -> Floats = each!(|i| f16::from_bits(*source.add(i)).to_f32_const());
         i32_read_u8(source: *const u8) -> Ints = each!(|i| i32::from(*source.add(i)));
-        i32_read_i8(source: *const i8) -> Ints = each!(|i| i32::from(*source.add(i)));
         i32_read_u16(source: *const u16) -> Ints = each!(|i| i32::from(*source.add(i)));
         i32_write_low_8(target: *mut u8, a: Ints) -> () = target.cast::<[u8; 4]>().write(each!(|i| a[i] as u8));
         i32_write_low_16(target: *mut u16, a: Ints) -> () = target.cast::<[u16; 4]>().write(each!(|i| a[i] as u16));

@@ -64,7 +64,6 @@ pub trait Primitives: Copy + Send + Sync + 'static {
     fn i32_dot_u7_i8(self, sum: Self::Ints, a: Self::Ints, b: Self::Ints) -> Self::Ints;
     fn i32_dot_i8_i8(self, sum: Self::Ints, a: Self::Ints, b: Self::Ints) -> Self::Ints;
     unsafe fn i32_read_u8(self, source: *const u8) -> Self::Ints;
-    unsafe fn i32_read_i8(self, source: *const i8) -> Self::Ints;
     unsafe fn i32_read_u16(self, source: *const u16) -> Self::Ints;
     unsafe fn i32_write_low_8(self, target: *mut u8, a: Self::Ints);
     unsafe fn i32_write_low_16(self, target: *mut u16, a: Self::Ints);

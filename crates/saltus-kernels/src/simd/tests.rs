@@ -92,7 +92,6 @@ fn check_integers<S: Simd>(s: S) {
         a.write_low_8(bytes.as_mut_ptr());
         a.write_low_16(words.as_mut_ptr());
         assert_ints(s.read_u8(bytes.as_ptr()), |i| i32::from(x[i] as u8));
-        assert_ints(s.read_i8(bytes.as_ptr().cast()), |i| i32::from(x[i] as i8));
         assert_lanes(s.read_f16(words.as_ptr().cast()), |i| f16::from_bits(x[i] as u16).to_f32());
         assert_lanes(s.read_bf16(words.as_ptr().cast()), |i| bf16::from_bits(x[i] as u16).to_f32());
     }

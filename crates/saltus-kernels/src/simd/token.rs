@@ -138,16 +138,6 @@ pub trait Simd: Primitives {
         I32(self, unsafe { self.i32_read_u8(source) })
     }
 
-    /// One vector, widened.
-    ///
-    /// # Safety
-    /// `LANES` elements are readable at `source`.
-    #[inline(always)]
-    unsafe fn read_i8(self, source: *const i8) -> I32<Self> {
-        // SAFETY: the caller's promise.
-        I32(self, unsafe { self.i32_read_i8(source) })
-    }
-
     /// Transposes the square that the first `LANES` of `rows` make.
     #[inline(always)]
     fn transpose(self, rows: &mut [F32<Self>; MAX_LANES]) {

@@ -30,7 +30,9 @@ impl Kernel for Det {
     fn run(&self, call: &mut Call) -> Result<()> {
         let (cpu, input) = (call.cpu(), call.input(0)?);
         let size = input.shape()[input.rank() - 1];
-        dispatch!(input.dtype(), [f32, f64], T => determinants::<T>(cpu, input.as_slice()?, size, call.output_slice(0)?));
+        dispatch!(input.dtype(), [f32, f64], T => {
+            determinants::<T>(cpu, input.as_slice()?, size, call.output_slice(0)?);
+        });
         Ok(())
     }
 }

@@ -12,7 +12,8 @@ const FIRST_MATRIX: usize = 2;
 
 /// `a` times several `float32` matrices that are joined along their columns, plus a bias for all those columns.
 ///
-/// The inputs are `a`, the optional bias, and the matrices. They are joined only as they are packed, which spares a copy.
+/// The inputs are `a`, the optional bias, and the matrices. They are joined only as they are packed, which spares a
+/// copy.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct JointMatMul;
 

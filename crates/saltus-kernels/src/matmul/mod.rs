@@ -24,7 +24,7 @@ mod int16;
 
 mod lookahead;
 pub(crate) mod micro;
-mod operands;
+pub(crate) mod operands;
 mod pack;
 mod packed;
 #[cfg(target_arch = "x86_64")]

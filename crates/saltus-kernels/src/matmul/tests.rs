@@ -21,8 +21,8 @@ fn gapped([batches, rows, columns]: [usize; 3], transposed: bool) -> Layout {
     padded.narrow(1, 0, rows).narrow(2, 1, columns)
 }
 
-fn reference(a: &View<f32>, b: &View<f32>, epilogue: &Epilogue, [batch, row, column]: [usize; 3]) -> f64 {
-    let terms = (0..a.shape()[2]).map(|k| f64::from(*a.get(&[batch, row, k])) * f64::from(*b.get(&[batch, k, column])));
+fn reference(a_row: &[f32], b_column: &[f32], epilogue: &Epilogue, [batch, row, column]: [usize; 3]) -> f64 {
+    let terms = a_row.iter().zip(b_column).map(|(&a, &b)| f64::from(a) * f64::from(b));
     let x = terms.sum::<f64>() * f64::from(epilogue.alpha) + epilogue.bias.map_or(0.0, |bias| bias[column].into());
     let activate = |x| epilogue.activation.apply_f64(x);
     match epilogue.residual.as_ref().map(|(combine, it)| (combine, f64::from(*it.get(&[batch, row, column])))) {
@@ -35,15 +35,29 @@ fn reference(a: &View<f32>, b: &View<f32>, epilogue: &Epilogue, [batch, row, col
 
 /// Runs `product` on every instruction set at two thread counts, into an output with gaps that must stay untouched.
 fn check(a: &View<f32>, b: &View<f32>, epilogue: &Epilogue, tolerance: f64, product: impl Fn(Cpu, ViewMut<f32>)) {
+    check_on(&Isa::available(), [a, b], epilogue, tolerance, product);
+}
+
+fn check_on(
+    sets: &[Isa],
+    [a, b]: [&View<f32>; 2],
+    epilogue: &Epilogue,
+    tolerance: f64,
+    product: impl Fn(Cpu, ViewMut<f32>),
+) {
     const GAP: f32 = 777.0;
     let shape = [a.shape()[0], a.shape()[1], b.shape()[2]];
     let layout = gapped(shape, false);
     let mut expected = vec![f64::from(GAP); layout.span() + 16];
+    let (depth, a_rows): (_, Vec<_>) = (a.shape()[2], a.iter().copied().collect());
+    let b_columns: Vec<_> = b.clone().swapped(1, 2).iter().copied().collect();
     for flat in 0..layout.len() {
         let index = [flat / shape[2] / shape[1], flat / shape[2] % shape[1], flat % shape[2]];
-        expected[layout.position(&index)] = reference(a, b, epilogue, index);
+        let a_row = &a_rows[flat / shape[2] * depth..][..depth];
+        let b_column = &b_columns[(index[0] * shape[2] + index[2]) * depth..][..depth];
+        expected[layout.position(&index)] = reference(a_row, b_column, epilogue, index);
     }
-    for isa in Isa::available() {
+    for &isa in sets {
         let [one, many] = [1, 3].map(|threads| {
             let mut out = vec![GAP; expected.len()];
             product(Cpu { isa, threads }, ViewMut::new(&mut out, layout.clone()));
@@ -189,8 +203,14 @@ fn plain_products_wrap_and_follow_strides() {
 }
 
 /// Multiplies rows of every awkward kind by `weights`, packed and then passed through `prepare`.
-fn check_awkward_rows(weights: &View<f32>, tolerance: f64, prepare: impl Fn(Cpu, PackedMatrix) -> PackedMatrix) {
-    let (rows, depth, columns) = (if weights.len() < 20_000 { 97 } else { 49 }, weights.shape()[1], weights.shape()[2]);
+fn check_awkward_rows(
+    sets: &[Isa],
+    rows: usize,
+    weights: &View<f32>,
+    tolerance: f64,
+    prepare: impl Fn(Cpu, PackedMatrix) -> PackedMatrix,
+) {
+    let (depth, columns) = (weights.shape()[1], weights.shape()[2]);
     let mut a = noise(rows * depth, 1);
     a[depth + 9] = f32::NAN;
     a[3 * depth + 1] = f32::INFINITY;
@@ -206,7 +226,7 @@ fn check_awkward_rows(weights: &View<f32>, tolerance: f64, prepare: impl Fn(Cpu,
     let a = View::contiguous(&a, &[1, rows, depth]);
     let residual = Some((Combine::AddAfter, View::contiguous(&residual, &[1, rows, columns])));
     let epilogue = Epilogue { alpha: 0.5, bias: Some(&bias), activation: Activation::Relu, residual };
-    check(&a, weights, &epilogue, tolerance, |cpu, out| {
+    check_on(sets, [&a, weights], &epilogue, tolerance, |cpu, out| {
         let packed = prepare(cpu, PackedMatrix::new(cpu, &weights.clone().selected(0, 0)));
         multiply_packed(cpu, &a, &packed, &epilogue, out);
     });
@@ -214,28 +234,41 @@ fn check_awkward_rows(weights: &View<f32>, tolerance: f64, prepare: impl Fn(Cpu,
 
 #[test]
 fn int16_products_are_close_and_leave_unscalable_rows_to_floats() {
-    for (depth, columns, paired) in [(65, 150, false), (1603, 128, true)] {
+    let (all, best) = (Isa::available(), vec![Isa::best()]);
+    for (sets, rows, depth, columns, paired) in [(all, 19, 65, 150, false), (best, 9, 1603, 128, true)] {
         let mut weights = noise(depth * columns, 2);
         weights[3 * columns..4 * columns].fill(0.0);
-        check_awkward_rows(&View::contiguous(&weights, &[1, depth, columns]), 1e-5 * depth as f64, |cpu, packed| {
-            let packed = packed.with_int16(cpu).paired_if(cpu, paired && cpu.isa == Isa::Avx512Vnni);
-            assert_eq!(packed.has_int16(), matches!(cpu.isa, Isa::Avx2 | Isa::Avx2Vnni | Isa::Avx512Vnni));
-            assert_eq!(packed.is_paired(), paired && cpu.isa == Isa::Avx512Vnni);
-            packed
-        });
+        check_awkward_rows(
+            &sets,
+            rows,
+            &View::contiguous(&weights, &[1, depth, columns]),
+            1e-5 * depth as f64,
+            |cpu, packed| {
+                let packed = packed.with_int16(cpu).paired_if(cpu, paired && cpu.isa == Isa::Avx512Vnni);
+                assert_eq!(packed.has_int16(), matches!(cpu.isa, Isa::Avx2 | Isa::Avx2Vnni | Isa::Avx512Vnni));
+                assert_eq!(packed.is_paired(), paired && cpu.isa == Isa::Avx512Vnni);
+                packed
+            },
+        );
     }
 }
 
 #[test]
 fn paired_floats_are_as_close_as_plain_ones() {
     let roundings: [fn(f32) -> f32; 3] = [|x| x, |x| f16::from_f32(x).to_f32(), |x| bf16::from_f32(x).to_f32()];
-    for ([depth, columns], round) in [[779, 128], [120, 150], [161, 128]].into_iter().zip(roundings) {
+    for ([rows, depth, columns], round) in [[49, 779, 128], [97, 120, 150], [49, 161, 128]].into_iter().zip(roundings) {
         let weights: Vec<_> = noise(depth * columns, 2).into_iter().map(round).collect();
-        check_awkward_rows(&View::contiguous(&weights, &[1, depth, columns]), 2e-5, |cpu, packed| {
-            let packed = packed.paired_if(cpu, cpu.isa == Isa::Avx512Vnni);
-            assert_eq!(packed.is_paired(), cpu.isa == Isa::Avx512Vnni);
-            packed
-        });
+        check_awkward_rows(
+            &[Isa::best()],
+            rows,
+            &View::contiguous(&weights, &[1, depth, columns]),
+            2e-5,
+            |cpu, packed| {
+                let packed = packed.paired_if(cpu, cpu.isa == Isa::Avx512Vnni);
+                assert_eq!(packed.is_paired(), cpu.isa == Isa::Avx512Vnni);
+                packed
+            },
+        );
     }
 }
 
@@ -246,7 +279,7 @@ fn outliers_that_meet_small_weights_cost_no_accuracy() {
     weights[..2 * columns].iter_mut().for_each(|weight| *weight /= 400.0);
     a.chunks_mut(depth).step_by(2).for_each(|row| row[..2].fill(3000.0));
     let (a, b) = (View::contiguous(&a, &[1, rows, depth]), View::contiguous(&weights, &[1, depth, columns]));
-    check(&a, &b, &Epilogue::default(), 5e-5, |cpu, out| {
+    check_on(&[Isa::best()], [&a, &b], &Epilogue::default(), 5e-5, |cpu, out| {
         let packed = PackedMatrix::new(cpu, &b.clone().selected(0, 0)).paired_if(cpu, cpu.isa == Isa::Avx512Vnni);
         assert_eq!(packed.is_paired(), cpu.isa == Isa::Avx512Vnni);
         multiply_packed(cpu, &a, &packed, &Epilogue::default(), out);

@@ -62,7 +62,7 @@ impl Operands for Bf16Weights {
 }
 
 /// Pairs of `i16` on both sides.
-pub(super) struct Int16Pairs;
+pub(crate) struct Int16Pairs;
 impl Operands for Int16Pairs {
     const INTEGER: bool = true;
 

@@ -101,7 +101,6 @@ pub(crate) unsafe fn sums<S: Simd, O: Operands, const R: usize, const V: usize>(
 
 /// The starts of `R` rows, of which those after row `last` repeat it.
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "plain loops over constants are what unrolls reliably")]
 fn row_starts<const R: usize>(first: *const f32, stride: usize, last: usize) -> [*const f32; R] {
     let mut starts = [first; R];
     for r in 1..R {

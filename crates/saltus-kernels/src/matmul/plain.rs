@@ -113,7 +113,6 @@ unsafe fn block<S: Simd, T: Ring>(s: S, [a, b, out]: [Matrix<T>; 3], [rows, colu
 
 /// A function of its own, whose adjacent stores are what leads the compiler to keep the sums in vectors.
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "plain loops over constants are what unrolls reliably")]
 unsafe fn tile<S: Simd, T: Ring>(
     s: S,
     a: Matrix<T>,

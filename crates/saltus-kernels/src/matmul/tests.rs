@@ -288,7 +288,8 @@ fn outliers_that_meet_small_weights_cost_no_accuracy() {
 
 #[test]
 fn weights_that_would_lose_accuracy_are_not_paired() {
-    let spoilers: [(&str, fn(usize, usize) -> f32); 4] = [
+    type Factor = fn(usize, usize) -> f32;
+    let spoilers: [(&str, Factor); 4] = [
         ("nothing", |_, _| 1.0),
         ("a narrow band", |row, column| f32::from(row.abs_diff(column) < 3)),
         ("a tiny column", |_, column| if column == 70 { 1e-4 } else { 1.0 }),

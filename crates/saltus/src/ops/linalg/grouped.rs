@@ -95,7 +95,7 @@ fn run_groups<T: Number>(
             let target = &mut out[place * columns..][..columns];
             target.copy_from_slice(result);
             if let Some(bias) = bias {
-                target.iter_mut().zip(&bias[group * columns..]).for_each(|(sum, &bias)| *sum = *sum + bias);
+                target.iter_mut().zip(&bias[group * columns..]).for_each(|(sum, &bias)| *sum += bias);
             }
         }
     }

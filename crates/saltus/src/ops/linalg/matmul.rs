@@ -133,6 +133,8 @@ impl Kernel for MatMul {
 
     fn run(&self, call: &mut Call) -> Result<()> {
         let (cpu, a, b) = (call.cpu(), call.input(0)?, call.input(1)?);
+        // A broadcast can make the depth far greater than memory, and a panel of that depth gets packed.
+        call.context.check_allocation(a.dtype(), a.shape()[a.rank() - 1].saturating_mul(cpu.isa.lanes()))?;
         if a.dtype() == DType::F32 {
             let (a, b, view) = as_batches(a.typed()?, b.typed()?, call.output(0)?.typed()?)?;
             let (epilogue, out) = self.epilogue(call, view)?;

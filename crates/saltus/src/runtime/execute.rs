@@ -1,15 +1,15 @@
 //! Runs a program.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
 
 use saltus_kernels::Layout;
 use smallvec::SmallVec;
 
 use super::memory::ArenaPlan;
-use super::plan::Plan;
+use super::plan::{Plan, Status};
 use super::program::{Program, Step};
 use crate::graph::{Block, Body, Call, Context, invoke};
 use crate::tensor::Storage;
@@ -22,6 +22,8 @@ pub struct State {
     pub arenas: [Arena; 2],
     /// The blocks that own or borrow something for this run only.
     held: Vec<usize>,
+    /// Whether some value has had another shape or layout in this run than in the last.
+    stale: bool,
     /// Each step's time in the last run, if that was asked for.
     pub times: Option<Vec<Duration>>,
 }
@@ -67,12 +69,16 @@ pub type Destinations<'a, 'b> = &'a mut [Option<TensorMut<'b>>];
 impl Program {
     /// Lends `work` a state. One that fails may be half planned, and is dropped.
     pub fn with_state<T>(&self, work: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
-        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
-        let kept = idle().pop();
-        let fresh = || State { plan: Plan::new(self), arenas: Default::default(), held: Vec::new(), times: None };
+        // Never waiting means that a lock held across `fork` does no harm.
+        let idle = || (0..1000).find_map(|_| self.idle.try_lock().ok());
+        let kept = idle().and_then(|mut idle| idle.pop());
+        let fresh =
+            || State { plan: Plan::new(self), arenas: Default::default(), held: Vec::new(), stale: false, times: None };
         let mut state = kept.unwrap_or_else(fresh);
         let result = work(&mut state)?;
-        idle().push(state);
+        if let Some(mut idle) = idle() {
+            idle.push(state);
+        }
         Ok(result)
     }
 }
@@ -95,7 +101,7 @@ impl State {
         context: &Context,
     ) -> Result<Vec<Value>> {
         self.plan.epoch += 1;
-        let mut stale = false;
+        self.stale = false;
         for (&value, mut input) in program.inputs.iter().zip(inputs) {
             if context.backend.is_some()
                 && program.values[value].is_read_on_cpu
@@ -103,23 +109,24 @@ impl State {
             {
                 input = context.keep_on(&view, Device::Cpu)?.into();
             }
-            stale |= self.hold(value, input);
+            self.hold(value, input);
         }
         let mut start = 0;
         for segment in 0.. {
-            if stale || segment == self.plan.segments.len() {
-                self.plan.segments.truncate(segment);
-                self.plan.add_segment(program, start, context)?;
+            if self.stale || segment == self.plan.segments.len() {
+                self.plan.plan_segment(program, segment, start, context)?;
             }
             self.provide_memory(program, segment, destinations, context)?;
             match context.backend.filter(|_| segment == 0 && self.times.is_none()) {
                 Some(backend) => self.run_replayed(program, backend, context)?,
                 None => self.run_active(program, segment, 0..self.plan.segments[segment].active.len(), context)?,
             }
-            let Some(late) = self.plan.segments[segment].late else { break };
-            stale |= self.step(program, late, context, Self::run_late)?;
-            self.release(|reach| reach <= late);
-            start = late + 1;
+            let Some(last) = self.plan.segments[segment].last else { break };
+            if self.plan.steps[last].status == Status::Late {
+                self.step(program, last, context, Self::run_late)?;
+            }
+            self.release(|reach| reach <= last);
+            start = last + 1;
         }
         let outputs = (0..program.outputs.len()).map(|output| {
             self.output(
@@ -147,9 +154,9 @@ impl State {
         })
     }
 
-    fn hold(&mut self, value: usize, input: Input) -> bool {
+    fn hold(&mut self, value: usize, input: Input) {
         self.held.push(value);
-        self.plan.observe(value, input)
+        self.stale |= self.plan.observe(value, input);
     }
 
     fn release(&mut self, is_over: impl Fn(usize) -> bool) {
@@ -186,13 +193,13 @@ impl State {
     }
 
     #[inline]
-    fn step<T>(
+    fn step(
         &mut self,
         program: &Program,
         index: usize,
         context: &Context,
-        run: impl FnOnce(&mut Self, &Step, usize, &Context) -> Result<T>,
-    ) -> Result<T> {
+        run: impl FnOnce(&mut Self, &Step, usize, &Context) -> Result<()>,
+    ) -> Result<()> {
         context.check_interrupt()?;
         let (step, started) = (&program.steps[index], self.times.is_some().then(Instant::now));
         let result = run(self, step, index, context).map_err(|error| step.blame(error));
@@ -217,13 +224,12 @@ impl State {
         let mut call = unsafe { Call::new(context, blocks, &planned.inputs, &planned.outputs, planned.overwritten) };
         step.kernel().run(&mut call)?;
         let supplied = call.into_supplied()?;
-        // No step reads these, or this one would be late, so they leave the plan as it is.
-        supplied.into_iter().for_each(|(output, value)| _ = self.hold(step.outputs.start + output, value.into()));
+
+        supplied.into_iter().for_each(|(output, value)| self.hold(step.outputs.start + output, value.into()));
         Ok(())
     }
 
-    /// Returns whether the outputs differ in shape or layout from last time.
-    fn run_late(&mut self, step: &Step, _index: usize, context: &Context) -> Result<bool> {
+    fn run_late(&mut self, step: &Step, _index: usize, context: &Context) -> Result<()> {
         let Plan { facts, places, blocks, .. } = &self.plan;
         let mut input_facts: SmallVec<[_; 4]> =
             step.inputs.iter().map(|input| Some(facts[(*input)?].clone())).collect();
@@ -233,11 +239,8 @@ impl State {
         let results = invoke(&*step.op, step.kernel(), step.device, &mut input_facts, &mut inputs, context)?;
         drop(inputs);
         ensure!(results.len() == step.outputs.len(), Internal, "the number of outputs depends on the inputs");
-        Ok(step
-            .outputs
-            .clone()
-            .zip(results)
-            .fold(false, |stale, (value, result)| self.hold(value, result.into()) | stale))
+        step.outputs.clone().zip(results).for_each(|(value, result)| self.hold(value, result.into()));
+        Ok(())
     }
 
     fn output(

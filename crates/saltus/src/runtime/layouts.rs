@@ -6,7 +6,7 @@ use std::ops::Range;
 use saltus_kernels::Layout;
 use smallvec::SmallVec;
 
-use super::plan::{Plan, Status};
+use super::plan::{Plan, Status, StepPlan};
 use super::program::{FOREVER, Program};
 use crate::graph::{Arrangement, Operand, Placement};
 use crate::ops::shape::Concat;
@@ -24,7 +24,9 @@ struct Layouts<'a> {
 }
 
 impl Plan {
-    pub fn arrange(&mut self, program: &Program, range: Range<usize>) {
+    /// Returns whether the memory that was planned for these steps still serves.
+    pub fn arrange(&mut self, program: &Program, range: Range<usize>) -> bool {
+        let mut keeps_memory = true;
         let mut layouts = Layouts { plan: self, program, end: range.end, laid_early: HashSet::new() };
         for index in range {
             let (step, plan) = (&program.steps[index], &*layouts.plan);
@@ -32,40 +34,41 @@ impl Plan {
                 || step.op.downcast::<Concat>().is_some();
             let is_stale = plan.steps[index].inferred == plan.epoch || depends_on_others || plan.inputs_changed(step);
             if plan.steps[index].status == Status::Sized && is_stale {
-                layouts.arrange_step(index);
+                let before = std::mem::take(&mut layouts.plan.steps[index]);
+                let after = layouts.arrange_step(index, &before);
+                keeps_memory &= layouts.plan.keeps_memory(step, &before, &after);
+                layouts.plan.steps[index] = after;
             }
         }
+        keeps_memory
     }
 }
 
 impl Layouts<'_> {
-    fn arrange_step(&mut self, index: usize) {
+    fn arrange_step(&mut self, index: usize, before: &StepPlan) -> StepPlan {
         let step = &self.program.steps[index];
-        let mut planned = std::mem::take(&mut self.plan.steps[index]);
-        planned.inputs.clear();
+        let StepPlan { status, ends_segment, inferred, overwritten, .. } = *before;
+        let mut planned = StepPlan { status, ends_segment, inferred, overwritten, ..StepPlan::default() };
         planned.inputs.extend(step.inputs.iter().map(|input| self.plan.places[(*input)?].clone()));
         let (copies, placements) = {
             let facts = Plan::input_facts(&self.plan.facts, step);
-            let layout = |(place, fact): (&'_ Option<Operand>, &Option<&crate::shape::Fact>)| {
-                place.is_some() && fact.is_some_and(|fact| fact.kind == Kind::Tensor)
-            };
+
             let layouts: SmallVec<[_; 8]> = (planned.inputs.iter().zip(&facts))
-                .map(|input| input.0.as_ref().filter(|_| layout(input)).map(|place| &place.layout))
+                .map(|(place, &fact)| (fact?.kind == Kind::Tensor).then_some(&place.as_ref()?.layout))
                 .collect();
             let outputs = &self.plan.facts[step.outputs.clone()];
             let arrangement = Arrangement::settle(step.kernel(), Facts(&facts), &layouts, outputs);
             planned.overwritable = arrangement.overwritable;
             (arrangement.copies, arrangement.outputs)
         };
-        planned.copies.clear();
+
         for (slot, (input, layout)) in planned.inputs.iter_mut().zip(copies).enumerate() {
             if let (Some(input), Some(layout)) = (input, layout) {
                 let copy = Operand { block: step.first_copy + slot, dtype: input.dtype, layout: *layout };
                 planned.copies.push((std::mem::replace(input, copy.clone()), copy));
             }
         }
-        planned.outputs.clear();
-        planned.computes = false;
+
         for (output, (value, placement)) in step.outputs.clone().zip(placements).enumerate() {
             let is_written = matches!(placement, Placement::Written { .. });
             let place = match placement {
@@ -84,7 +87,7 @@ impl Layouts<'_> {
             self.set_place(value, place.clone());
             planned.outputs.push(place);
         }
-        self.plan.steps[index] = planned;
+        planned
     }
 
     fn set_place(&mut self, value: usize, place: Option<Operand>) {

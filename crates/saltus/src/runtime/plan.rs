@@ -4,8 +4,6 @@
 //! on data ends it, and the next segment is planned from what that step made. A plan is kept for the next run,
 //! and when shapes change only the steps that they reach are looked at again.
 
-use std::ops::Range;
-
 use smallvec::SmallVec;
 
 use super::memory::MemoryPlan;
@@ -21,7 +19,7 @@ pub enum Status {
     Unplanned,
     /// Shape arithmetic, done while planning.
     Folded,
-    /// Its sizes are known.
+    /// Its sizes are known, but for outputs that its kernel supplies.
     Sized,
     /// Its sizes are worked out when it runs.
     Late,
@@ -30,6 +28,8 @@ pub enum Status {
 #[derive(Default)]
 pub struct StepPlan {
     pub status: Status,
+    /// Whether later steps read something whose size only its run shows.
+    pub ends_segment: bool,
     /// The epoch in which its sizes were last inferred.
     pub inferred: u64,
     /// Inputs to copy first, from and to.
@@ -46,7 +46,7 @@ pub struct Segment {
     /// The steps that copy or compute.
     pub active: Vec<usize>,
     /// The step that ends it; `None` in the last segment.
-    pub late: Option<usize>,
+    pub last: Option<usize>,
     pub memory: MemoryPlan,
     pub replay: Replay,
 }
@@ -58,6 +58,8 @@ pub struct Plan {
     pub blocks: Vec<Block>,
     /// The last step that needs each block.
     pub reach: Vec<usize>,
+    /// The bytes of the arena that each block has: 0 if it is allocated in each run, and no limit if no step writes it.
+    pub room: Vec<usize>,
     pub steps: Vec<StepPlan>,
     pub segments: Vec<Segment>,
     /// The epoch in which each value's fact or place last changed. Each run is one epoch.
@@ -73,6 +75,7 @@ impl Plan {
             places: vec![None; values.len()],
             blocks: (0..program.blocks).map(|_| Block::default()).collect(),
             reach: (0..program.blocks).map(|block| values.get(block).map_or(0, |value| value.last_use)).collect(),
+            room: vec![usize::MAX; program.blocks],
             steps: program.steps.iter().map(|_| StepPlan::default()).collect(),
             segments: Vec::new(),
             changed: vec![0; values.len()],
@@ -116,29 +119,40 @@ impl Plan {
         step.inputs.iter().flatten().any(|&value| self.changed[value] == self.epoch)
     }
 
-    /// Plans the segment that begins at step `start`, and adds it to the list.
-    pub fn add_segment(&mut self, program: &Program, start: usize, context: &Context) -> Result<()> {
-        let mut late = None;
+    /// Brings up to date the segment with this number, which begins at step `start`.
+    pub fn plan_segment(&mut self, program: &Program, segment: usize, start: usize, context: &Context) -> Result<()> {
+        let (mut last, mut keeps_memory) = (None, true);
         for (index, step) in program.steps.iter().enumerate().skip(start) {
             if self.steps[index].status == Status::Unplanned || self.inputs_changed(step) {
-                self.steps[index].status = self.infer(program, step, context).map_err(|error| step.blame(error))?;
-                self.steps[index].inferred = self.epoch;
+                let status = self.infer(step, context).map_err(|error| step.blame(error))?;
+                let is_awaited =
+                    |(output, value): (usize, usize)| step.kernel().supplies(output) && program.values[value].is_read;
+                let planned = &mut self.steps[index];
+                keeps_memory &= planned.status == status;
+                planned.ends_segment = status == Status::Late || step.outputs.clone().enumerate().any(is_awaited);
+                (planned.status, planned.inferred) = (status, self.epoch);
             }
-            if self.steps[index].status == Status::Late {
-                late = Some(index);
+            if self.steps[index].ends_segment {
+                last = Some(index);
                 break;
             }
         }
-        let range: Range<usize> = start..late.unwrap_or(program.steps.len());
-        self.arrange(program, range.clone());
-        let memory = self.plan_memory(program, range.clone(), late.is_none(), context)?;
+        let range = start..last.map_or(program.steps.len(), |last| last + 1);
+        keeps_memory &= self.arrange(program, range.clone());
+        if let Some(kept) = self.segments.get_mut(segment).filter(|kept| keeps_memory && kept.last == last) {
+            kept.replay = Replay::Cold;
+            return Ok(());
+        }
+        // Later segments rest on this one's lifetimes.
+        self.segments.truncate(segment);
+        let memory = self.plan_memory(program, range.clone(), last, context)?;
         let is_active = |step: &StepPlan| step.status == Status::Sized && (step.computes || !step.copies.is_empty());
         let active = range.filter(|&index| is_active(&self.steps[index])).collect();
-        self.segments.push(Segment { active, late, memory, replay: Replay::Cold });
+        self.segments.push(Segment { active, last, memory, replay: Replay::Cold });
         Ok(())
     }
 
-    fn infer(&mut self, program: &Program, step: &Step, context: &Context) -> Result<Status> {
+    fn infer(&mut self, step: &Step, context: &Context) -> Result<Status> {
         let inputs = Self::input_facts(&self.facts, step);
         let mut outputs = infer_checked(&*step.op, &inputs)?;
         ensure!(outputs.len() == step.outputs.len(), Internal, "the number of outputs depends on the inputs");
@@ -155,10 +169,7 @@ impl Plan {
         }
         drop(inputs);
         let folded = outputs.iter().all(is_constant);
-        let is_late = |(index, fact): (usize, &Fact)| match step.kernel().supplies(index) {
-            true => program.values[step.outputs.start + index].is_read,
-            false => fact.len().is_none(),
-        };
+        let is_late = |(index, fact): (usize, &Fact)| fact.len().is_none() && !step.kernel().supplies(index);
         if !folded && outputs.iter().enumerate().any(is_late) {
             return Ok(Status::Late);
         }

@@ -64,7 +64,7 @@ pub struct Report {
 impl Plan {
     /// Infers what can be known of the steps that no segment has reached.
     pub fn look_ahead(&mut self, program: &Program) -> crate::Result<()> {
-        let start = self.segments.last().map_or(0, |last| last.late.unwrap_or(program.steps.len()));
+        let start = self.segments.last().map_or(0, |last| last.last.unwrap_or(program.steps.len()));
         for step in &program.steps[start..] {
             let facts = infer_checked(&*step.op, &Self::input_facts(&self.facts, step)).map_err(|e| step.blame(e))?;
             step.outputs.clone().zip(facts).for_each(|(value, fact)| self.facts[value] = fact);

@@ -199,7 +199,7 @@ impl Session {
         self.within(self.context(), |context| {
             if program.inputs.iter().all(|&input| plan.places[input].is_some()) {
                 plan.epoch += 1;
-                plan.add_segment(program, 0, context)?;
+                plan.plan_segment(program, 0, 0, context)?;
             }
             plan.look_ahead(program)?;
             Ok(plan.report(program, &[]))

@@ -20,6 +20,20 @@ where the model casts them or returns them. Sequences and optionals work; maps d
 
 `ai.onnx.ml`, the training domain and ImageDecoder are not supported. To add an operator of your own, see
 [the example](../crates/saltus/examples/custom_operator.rs).
+
+## Where the specification leaves a choice
+
+| case | result |
+| --- | --- |
+| Integer division by zero | 0 |
+| An index out of range | An error, unless the output is empty |
+| A float cast to an integer type that cannot hold it | The nearest limit; 0 for the 4- and 2-bit types |
+| `Pow` by the constant 0.5 | As `Sqrt`, so NaN at minus infinity |
+| Random operators with a `seed` | The same series in every session, with new draws in each run; Dropout repeats its mask |
+| Resize of integers | Rounded, as in ONNX's reference code; ONNX Runtime may differ by 1 |
+| RegexFullMatch | No Unicode character classes |
+| StringNormalizer | The locale has no effect |
+| Scan at opset 8 | `sequence_lens` is refused |
 ",
         OPSETS.end()
     );

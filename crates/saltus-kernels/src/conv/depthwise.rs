@@ -37,7 +37,7 @@ impl Depthwise {
         let plane = |channel: usize, lend: &dyn Fn(PlaneFold)| {
             let filter: SmallVec<[f32; 64]> =
                 (0..self.taps).map(|tap| self.weights[position(self.taps, tap, channel)]).collect();
-            lend(PlaneFold::Sum(job.bias[channel], Some(&filter)));
+            lend(PlaneFold::Sum(job.bias[channel], &filter));
         };
         planar::run(cpu, (&job.input, &job.window, &job.output), plane, &|_, sums| {
             job.activation.apply_slice(cpu.isa, sums)

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 use super::filters::Filters;
 use super::image::{Block, Blocks, Image, share};
 use super::job::Job;
@@ -11,6 +13,8 @@ use crate::Cpu;
 use crate::matmul::PackedMatrix;
 use crate::matmul::block::{Rows, multiply_block};
 use crate::matmul::panels::PanelCut;
+use crate::simd::dispatch;
+use crate::threads::with_scratch;
 
 /// The inputs and outputs that a block keeps in the level 2 cache.
 const BLOCK_ELEMENTS: usize = 48 << 10;
@@ -63,6 +67,42 @@ pub(super) fn run(cpu: Cpu, job: &Job, groups: usize, weights: Weights) {
         };
         // SAFETY: the block has the input's samples.
         unsafe { with_staged(cpu.isa, &job.input, (&job.window, groups), &block, 0.0, multiply_groups) };
+    });
+}
+
+/// Runs a pointwise `job` on its input times `gates`, which has an element for each channel of each sample.
+pub(super) fn run_gated(cpu: Cpu, job: &Job, gates: &[f32], matrix: &PackedMatrix) {
+    let (job, channels) = (job.flattened(), job.input.channels_last().channels);
+    let pixels = job.output.pixels();
+    let cpu = cpu.for_work(pixels * channels * job.output.channels / 8);
+    let tasks =
+        (pixels * channels).div_ceil(BLOCK_ELEMENTS.max(MIN_BLOCK_PIXELS * channels)).next_multiple_of(cpu.threads);
+    let blocks = Blocks::new(job.output.sizes, pixels.div_ceil(tasks.max(1)));
+    cpu.for_each(blocks.count(), |index| {
+        let block = blocks.get(index);
+        let windows: SmallVec<[usize; 256]> = (0..block.pixels()).map(|pixel| pixel * channels).collect();
+        with_scratch(block.pixels() * channels, |gated: &mut [f32]| {
+            let mut targets = gated.chunks_exact_mut(channels.max(1));
+            dispatch!(cpu.isa, |_| block.for_each_row(
+                #[inline(always)]
+                |row| {
+                    let first = block.place(row);
+                    let (source, gates) = (job.input.at(first), &gates[first[0] * channels..][..channels]);
+                    for (column, target) in (0..block.sizes[3]).zip(&mut targets) {
+                        // SAFETY: the input has the output's pixels, and its channels are neighbours.
+                        let pixel =
+                            unsafe { std::slice::from_raw_parts(source.add(column * job.input.strides[3]), channels) };
+                        for ((target, value), gate) in target.iter_mut().zip(pixel).zip(gates) {
+                            *target = value * gate;
+                        }
+                    }
+                },
+            ));
+            let staged =
+                Staged { start: gated.as_ptr(), windows: &windows, segments: &[0], len: channels, group_stride: 0 };
+            // SAFETY: no other task has this block.
+            unsafe { multiply(&job, &block, &staged, (Weights::Matrix(matrix), 0), 0..job.output.channels) };
+        });
     });
 }
 

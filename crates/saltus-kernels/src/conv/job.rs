@@ -29,6 +29,20 @@ impl Job<'_> {
         self.window.0.iter().all(is_point) && self.input.sizes == self.output.sizes
     }
 
+    /// A job that [is a matrix product](Job::is_matrix_product), with each sample as one row if the strides allow.
+    pub fn flattened(&self) -> Self {
+        let flat = |image: Image<f32>| {
+            let sample = Image { sizes: [1, image.sizes[1], image.sizes[2], image.sizes[3]], ..image };
+            let strides = [image.strides[0], 0, 0, sample.pixel_stride()?];
+            Some(Image { sizes: [image.sizes[0], 1, 1, sample.pixels()], strides, ..image })
+        };
+        let all = || {
+            let residual = self.residual.map_or(Some(None), |(combine, image)| Some(Some((combine, flat(image)?))))?;
+            Some(Self { input: flat(self.input)?, output: flat(self.output)?, residual, ..*self })
+        };
+        all().unwrap_or(*self)
+    }
+
     /// The part of the job that one of `groups` groups of channels makes.
     pub fn group(&self, group: usize, groups: usize) -> Self {
         let part = |image: Image<f32>| {

@@ -51,6 +51,9 @@ use crate::{Buffer, Cpu, Isa, Layout, View, ViewMut};
 /// An input with no more channels than this is as quick to read in planes as with its channels innermost.
 pub const MAX_PLANAR_CHANNELS: usize = 4;
 
+/// Convolutions with more output channels than this never run as dot products.
+pub const MAX_NARROW_OUTPUTS: usize = crate::simd::MAX_LANES / 4;
+
 /// What follows the bias of a convolution.
 #[derive(Clone, Debug, Default)]
 pub struct Fused<'a> {
@@ -142,14 +145,10 @@ impl Convolution {
 
     /// Convolves `input`, which [`Convolution::accepts`], into `output`.
     pub fn run(&self, cpu: Cpu, window: &Window, input: View<f32>, fused: &Fused, output: ViewMut<f32>) {
-        assert_eq!(self.isa.without_dot(), cpu.isa.without_dot(), "packed for another instruction set");
-        assert!(input.rank() == output.rank() && input.shape()[0] == output.shape()[0], "the batches differ");
-        assert!((input.shape()[1], output.shape()[1]) == (self.inputs, self.outputs), "the channels do not fit");
-        assert_eq!(window.kernel(), self.kernel, "packed for another window");
+        let job = self.job(cpu, window, &input, fused, &output);
         if output.is_empty() {
             return;
         }
-        let job = self.job(window, &input, fused, &output);
         if let (Weights::Depthwise(weights), None) = (&self.weights, &fused.residual)
             && planar::applies(&input, window, &output)
         {
@@ -186,7 +185,22 @@ impl Convolution {
         }
     }
 
-    fn job(&self, window: &Window, input: &View<f32>, fused: &Fused, output: &ViewMut<f32>) -> Job<'_> {
+    /// Runs a pointwise convolution, with one group and more than [`MAX_NARROW_OUTPUTS`] outputs, on `input` times
+    /// `gates`, which has an element for each channel of each sample. All images have their channels innermost.
+    pub fn run_gated(&self, cpu: Cpu, (input, gates): (View<f32>, &[f32]), fused: &Fused, output: ViewMut<f32>) {
+        let job = self.job(cpu, &Window::new(&[]), &input, fused, &output);
+        let Weights::Matrix(matrix) = &self.weights else { panic!("the weights are not one matrix") };
+        assert!(job.is_matrix_product() && output.is_unit_stride(1) && gates.len() == input.shape()[0] * self.inputs);
+        if !output.is_empty() {
+            direct::run_gated(cpu, &job, gates, matrix);
+        }
+    }
+
+    fn job(&self, cpu: Cpu, window: &Window, input: &View<f32>, fused: &Fused, output: &ViewMut<f32>) -> Job<'_> {
+        assert_eq!(self.isa.without_dot(), cpu.isa.without_dot(), "packed for another instruction set");
+        assert!(input.rank() == output.rank() && input.shape()[0] == output.shape()[0], "the batches differ");
+        assert!((input.shape()[1], output.shape()[1]) == (self.inputs, self.outputs), "the channels do not fit");
+        assert_eq!(window.kernel(), self.kernel, "packed for another window");
         let (input, image) = (Image::input(input), Image::output(output));
         let residual = fused.residual.as_ref().map(|(combine, residual)| match residual {
             Residual::Apart(view) => {

@@ -5,11 +5,11 @@
 use super::image::{Block, Blocks, Image, Pixel};
 use super::stage::{Staged, with_staged};
 use super::window::Window;
-use crate::simd::{F32, Simd, dispatch};
+use crate::simd::{Simd, dispatch};
 use crate::{Cpu, Layout};
 
 /// The outputs whose inputs stay in the level 1 cache.
-const BLOCK_PIXELS: usize = 1 << 10;
+const BLOCK_PIXELS: usize = 4 << 10;
 /// The vectors of outputs that are in registers together.
 const GROUP: usize = 4;
 
@@ -31,8 +31,8 @@ pub(super) fn applies(input: &Layout, window: &Window, output: &Layout) -> bool 
 #[derive(Clone, Copy)]
 pub(super) enum PlaneFold<'a> {
     Largest,
-    /// A bias, plus each element times the weight of its tap, or else times 1.
-    Sum(f32, Option<&'a [f32]>),
+    /// A bias, plus each element times the weight of its tap, which is 1 if there are none.
+    Sum(f32, &'a [f32]),
 }
 
 /// Folds each plane of `input` into that of `output`, whose rows are runs. `plane` lends the fold of a channel to
@@ -72,55 +72,67 @@ unsafe fn fold_block(
     (block, output): (&Block, &Image<f32>),
     finish: &dyn Fn(Pixel, &mut [f32]),
 ) {
+    let is_strided = block.sizes[3] > 1 && staged.windows[1] == staged.windows[0] + 2;
     let mut rows = staged.windows.chunks_exact(block.sizes[3]);
-    block.for_each_row(|row| {
-        let (windows, first) = (rows.next().unwrap_or_default(), block.place(row));
-        let (source, is_strided) = (staged.start.wrapping_add(windows[0]), windows.get(1) == Some(&(windows[0] + 2)));
-        // SAFETY: the caller's promise, and the windows of a row are one or two elements apart.
-        unsafe {
-            let results = std::slice::from_raw_parts_mut(output.at(first), windows.len());
-            dispatch!(cpu.isa, |s| fold_row(s, staged, (source, is_strided), fold, results));
-            finish(first, results);
-        }
-    });
+    dispatch!(cpu.isa, |s| block.for_each_row(
+        #[inline(always)]
+        |row| {
+            let (windows, first) = (rows.next().unwrap_or_default(), block.place(row));
+            let source = staged.start.wrapping_add(windows[0]);
+            // SAFETY: the caller's promise, and the windows of a row are one or two elements apart.
+            unsafe {
+                let results = std::slice::from_raw_parts_mut(output.at(first), windows.len());
+                match (is_strided, fold) {
+                    (false, PlaneFold::Largest) => fold_row::<_, 1, true>(s, staged, source, (0.0, &[]), results),
+                    (true, PlaneFold::Largest) => fold_row::<_, 2, true>(s, staged, source, (0.0, &[]), results),
+                    (false, PlaneFold::Sum(bias, weights)) => {
+                        fold_row::<_, 1, false>(s, staged, source, (bias, weights), results)
+                    }
+                    (true, PlaneFold::Sum(bias, weights)) => {
+                        fold_row::<_, 2, false>(s, staged, source, (bias, weights), results)
+                    }
+                }
+                finish(first, results);
+            }
+        },
+    ));
 }
 
 /// # Safety
-/// There is a window for each result, from `source` on.
+/// There is a window for each result, `STRIDE` apart from `source` on.
 #[inline(always)]
-unsafe fn fold_row<S: Simd>(
+#[expect(clippy::needless_range_loop, reason = "plain loops over constants are what unrolls reliably")]
+unsafe fn fold_row<S: Simd, const STRIDE: usize, const LARGEST: bool>(
     s: S,
     staged: &Staged<f32>,
-    (source, is_strided): (*const f32, bool),
-    fold: PlaneFold,
+    source: *const f32,
+    (bias, weights): (f32, &[f32]),
     results: &mut [f32],
 ) {
+    let (segments, len) = (staged.segments, staged.len);
     for (index, results) in results.chunks_mut(GROUP * S::LANES).enumerate() {
-        let source = source.wrapping_add((index * GROUP * S::LANES) << usize::from(is_strided));
-        let reach = if is_strided { 2 * results.len() - 1 } else { results.len() };
-        let mut values = [s.splat(if let PlaneFold::Sum(bias, _) = fold { bias } else { f32::NEG_INFINITY }); GROUP];
-        for (segment, &offset) in staged.segments.iter().enumerate() {
-            for tap in 0..staged.len {
-                let read = {
-                    #[inline(always)]
-                    |vector: usize| -> F32<S> {
-                        let at = vector * S::LANES;
+        let (source, reach) =
+            (source.wrapping_add(index * GROUP * S::LANES * STRIDE), (results.len() - 1) * STRIDE + 1);
+        let mut values = [s.splat(if LARGEST { f32::NEG_INFINITY } else { bias }); GROUP];
+        for (segment, &offset) in segments.iter().enumerate() {
+            for tap in 0..len {
+                let weight = s.splat(weights.get(segment * len + tap).copied().unwrap_or(1.0));
+                for vector in 0..GROUP {
+                    let mut inputs = [s.zero(); 2];
+                    for half in 0..STRIDE {
+                        let at = (vector * STRIDE + half) * S::LANES;
                         // SAFETY: the read is cut to what the windows of these results reach.
-                        unsafe { s.read_partial(source.wrapping_add(offset + tap + at), reach.saturating_sub(at)) }
+                        inputs[half] =
+                            unsafe { s.read_partial(source.wrapping_add(offset + tap + at), reach.saturating_sub(at)) };
                     }
-                };
-                for (vector, value) in values.iter_mut().enumerate() {
-                    let input = if is_strided { read(2 * vector).unzip(read(2 * vector + 1))[0] } else { read(vector) };
-                    *value = match fold {
-                        PlaneFold::Largest => input.max(*value),
-                        PlaneFold::Sum(_, None) => *value + input,
-                        PlaneFold::Sum(_, Some(weights)) => input.mul_add(weights[segment * staged.len + tap], *value),
-                    };
+                    let input = if STRIDE == 2 { inputs[0].unzip(inputs[1])[0] } else { inputs[0] };
+                    values[vector] =
+                        if LARGEST { input.max(values[vector]) } else { input.mul_add(weight, values[vector]) };
                 }
             }
         }
-        for (vector, value) in values.iter().enumerate() {
-            value.store_partial(results.get_mut(vector * S::LANES..).unwrap_or_default());
+        for vector in 0..GROUP {
+            values[vector].store_partial(results.get_mut(vector * S::LANES..).unwrap_or_default());
         }
     }
 }

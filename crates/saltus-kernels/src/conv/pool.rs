@@ -1,9 +1,11 @@
 //! Pooling: the largest element, the mean or a norm of each window.
 
+use bytemuck::Pod;
 use num_traits::{Bounded, Float};
 
-use super::image::{Image, Pixel, for_each_block};
+use super::image::{Blocks, Image, Pixel, for_each_block};
 use super::planar::{self, PlaneFold};
+use super::stage::{Staged, with_staged};
 use super::sweep::{Fold, Group, Sweep};
 use super::window::{Window, steps_inside};
 use crate::simd::{F32, Simd, dispatch};
@@ -39,7 +41,7 @@ pub fn pool(cpu: Cpu, pooling: Pooling, window: &Window, input: View<f32>, outpu
         _ => Vec::new(),
     });
     if in_planes {
-        let fold = if pooling == Pooling::Max { PlaneFold::Largest } else { PlaneFold::Sum(0.0, None) };
+        let fold = if pooling == Pooling::Max { PlaneFold::Largest } else { PlaneFold::Sum(0.0, &[]) };
         return planar::run(cpu, (&input, window, &output), |_, lend| lend(fold), &|[_, layer, row, column], sums| {
             if pooling != Pooling::Max {
                 let (rows, columns) = (counts[0][layer] * counts[1][row], &counts[2][column..]);
@@ -221,48 +223,65 @@ pub fn pool_plain<T: Float + Send + Sync>(
 /// As [`pool`] with [`Pooling::Max`], for integers.
 pub fn max_pool_integers<T>(cpu: Cpu, window: &Window, input: View<T>, output: ViewMut<T>)
 where
-    T: Bounded + Copy + Ord + Send + Sync,
+    T: Bounded + Pod + Ord + Send + Sync,
 {
     let (input, output) = operands(&input, &output);
-    for_each_block(cpu.for_work(output.pixels() * output.channels), output.sizes, |block| {
-        dispatch!(cpu.isa, |_| block.for_each_row(
-            #[inline(always)]
-            |[sample, layer, row, _]| {
-                for column in 0..block.sizes[3] {
-                    let pixel = block.place([sample, layer, row, column]);
-                    // SAFETY: each pixel comes once, and its channels are neighbours.
-                    let values = unsafe { std::slice::from_raw_parts_mut(output.at(pixel), output.channels) };
-                    let rest = largest_in_chunks::<T, 64>(&input, window, pixel, values);
-                    let rest = largest_in_chunks::<T, 16>(&input, window, pixel, rest);
-                    largest_in_chunks::<T, 1>(&input, window, pixel, rest);
-                }
-            },
-        ));
+    if output.channels == 0 {
+        return;
+    }
+    let blocks = Blocks::new(output.sizes, INTEGER_BLOCK_PIXELS);
+    cpu.for_work(output.pixels() * output.channels).for_each(blocks.count(), |index| {
+        let block = blocks.get(index);
+        let pool_block = |staged: &Staged<T>| {
+            let mut windows = staged.windows.iter();
+            dispatch!(cpu.isa, |_| block.for_each_row(
+                #[inline(always)]
+                |row| {
+                    let first = output.at(block.place(row));
+                    for (column, &window) in (0..block.sizes[3]).zip(&mut windows) {
+                        // SAFETY: each pixel comes once, its channels are neighbours, and its window is staged.
+                        unsafe {
+                            let values =
+                                std::slice::from_raw_parts_mut(first.add(column * output.strides[3]), output.channels);
+                            let (chunks, rest) = values.as_chunks_mut::<32>();
+                            largest_in_chunks(staged, window, chunks);
+                            largest_in_chunks(staged, window + 32 * chunks.len(), rest.as_chunks_mut::<1>().0);
+                        }
+                    }
+                },
+            ));
+        };
+        // SAFETY: the block has the input's samples.
+        unsafe { with_staged(cpu.isa, &input, (window, input.channels), &block, T::min_value(), pool_block) };
     });
 }
 
-/// Pools the last channels of a pixel into `values`, `N` at a time in registers, and returns those that are left.
+/// The pixels whose inputs stay in the level 1 cache, when the elements are bytes.
+const INTEGER_BLOCK_PIXELS: usize = 128;
+
+/// Pools channels `N` at a time in registers, from the offset `first` in `staged`, which has a group for each.
+///
+/// # Safety
+/// The window has that many channels.
 #[inline(always)]
-fn largest_in_chunks<'a, T: Bounded + Copy + Ord, const N: usize>(
-    input: &Image<T>,
-    window: &Window,
-    pixel: Pixel,
-    values: &'a mut [T],
-) -> &'a mut [T] {
-    let first = input.channels - values.len();
-    let (chunks, rest) = values.as_chunks_mut::<N>();
+unsafe fn largest_in_chunks<T: Bounded + Copy + Ord, const N: usize>(
+    staged: &Staged<T>,
+    first: usize,
+    chunks: &mut [[T; N]],
+) {
     for (index, chunk) in chunks.iter_mut().enumerate() {
         let mut largest = [T::min_value(); N];
-        let take = {
-            #[inline(always)]
-            |_, _, inputs: &[T]| {
-                largest.iter_mut().zip(&inputs[first + index * N..][..N]).for_each(|(a, &b)| *a = b.max(*a))
+        for segment in staged.segments {
+            for tap in 0..if N == 1 { staged.len } else { 1 } {
+                // SAFETY: the caller's promise.
+                let inputs = unsafe { staged.start.add(first + index * N + segment + tap).cast::<[T; N]>().read() };
+                for (largest, &input) in largest.iter_mut().zip(&inputs) {
+                    *largest = if input > *largest { input } else { *largest };
+                }
             }
-        };
-        for_each_input(input, window, pixel, take);
+        }
         *chunk = largest;
     }
-    rest
 }
 
 /// Finds the first largest element of each window, and writes the sum of its coordinates times `index_strides`,

@@ -93,7 +93,7 @@ pub(crate) unsafe fn with_staged<T: Pod>(
     if input.channel_stride == 1 && (0..3).all(|axis| reaches[axis].is_inside(input.sizes[axis + 1])) {
         let [z, y, x] = reaches.map(|reach| reach.first as usize);
         let steps = window.0.map(|axis| [axis.stride, axis.dilation]);
-        return describe(&Image { start: input.at([0, z, y, x]), ..input }, steps, (window, groups), block, work);
+        return describe(isa, &Image { start: input.at([0, z, y, x]), ..input }, steps, (window, groups), block, work);
     }
     let [depth, height, width] = reaches.map(|reach| reach.copied());
     let row = width * input.channels;
@@ -114,7 +114,7 @@ pub(crate) unsafe fn with_staged<T: Pod>(
         }
         let strides = [depth * height * row, height * row, row, input.channels];
         let copy = Image { start: copy.as_mut_ptr(), channel_stride: 1, strides, ..input };
-        describe(&copy, reaches.map(|reach| [reach.window_step, reach.tap_step]), (window, groups), block, work);
+        describe(isa, &copy, reaches.map(|reach| [reach.window_step, reach.tap_step]), (window, groups), block, work);
     });
 }
 
@@ -165,6 +165,7 @@ fn interleave<T: Copy>([first, second, third]: [&[T]; 3], pixels: &mut [[T; 3]])
 
 /// Lists the offsets in `source`, which starts at the block's first tap and has `steps` between windows and taps.
 fn describe<T>(
+    isa: Isa,
     source: &Image<T>,
     steps: [[usize; 2]; 3],
     (window, groups): (&Window, usize),
@@ -178,19 +179,23 @@ fn describe<T>(
     let (columns, len) = if merges { (1, width * channels) } else { (width, channels) };
     with_scratch(block.pixels() + depth * height * columns, |offsets: &mut [usize]| {
         let (windows, segments) = offsets.split_at_mut(block.pixels());
-        fill_offsets(windows, block.sizes, [source.strides[0], window_z, window_y, window_x]);
+        dispatch!(isa, |_| fill_offsets(windows, block.sizes, [source.strides[0], window_z, window_y, window_x]));
         fill_offsets(segments, [1, depth, height, columns], [0, tap_z, tap_y, tap_x]);
         work(&Staged { start: source.start, windows, segments, len, group_stride: channels });
     });
 }
 
 /// Fills `offsets` with those of a box of `sizes`, in row-major order.
+#[inline(always)]
 fn fill_offsets(offsets: &mut [usize], sizes: Pixel, strides: Pixel) {
     let mut rows = offsets.chunks_exact_mut(sizes[3].max(1));
-    Block { first: [0; 4], sizes }.for_each_row(|[a, b, c, _]| {
-        let first = a * strides[0] + b * strides[1] + c * strides[2];
-        for (index, offset) in rows.next().unwrap_or_default().iter_mut().enumerate() {
-            *offset = first + index * strides[3];
-        }
-    });
+    Block { first: [0; 4], sizes }.for_each_row(
+        #[inline(always)]
+        |[a, b, c, _]| {
+            let first = a * strides[0] + b * strides[1] + c * strides[2];
+            for (index, offset) in rows.next().unwrap_or_default().iter_mut().enumerate() {
+                *offset = first + index * strides[3];
+            }
+        },
+    );
 }

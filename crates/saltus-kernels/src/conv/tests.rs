@@ -166,7 +166,7 @@ impl Case {
                     assert_eq!(cpu.isa, Isa::Portable, "not packed as filters");
                     return convolution.run(cpu, &self.window(), input.view(), fused, output);
                 };
-                let job = convolution.job(&self.window(), &input.view(), fused, &output);
+                let job = convolution.job(cpu, &self.window(), &input.view(), fused, &output);
                 plans.set(winograd::Plan::candidates(cpu.isa, &job).count());
                 let plan = winograd::Plan::candidates(cpu.isa, &job).nth(index).expect("a plan");
                 plan.run(cpu, &job, filters.group(0));
@@ -371,6 +371,22 @@ fn the_plain_kernels_give_worked_examples() {
     assert_eq!(pooled(Pooling::Average { count_padding: false }), [1.0, 2.5]);
     assert_eq!(pooled(Pooling::Average { count_padding: true }), [0.5, 2.5]);
     assert_eq!(pooled(Pooling::Norm(1)), [1.0, 5.0]);
+}
+
+#[test]
+fn pooling_bytes_matches_pooling_floats() {
+    let window = Window::new(&[WindowAxis { kernel: 3, stride: 2, dilation: 1, pads: [1, 1] }; 2]);
+    for channels in [1, 70] {
+        let (mut floats, mut expected) =
+            (Tensor::random(&[2, channels, 9, 7], 0, 1), Tensor::random(&[2, channels, 5, 4], 0, 2));
+        floats.data.iter_mut().for_each(|value| *value = (*value * 100.0).round());
+        let to_bytes =
+            |it: &Tensor<f32>| Tensor { data: it.data.iter().map(|&x| x as i8).collect(), layout: it.layout.clone() };
+        let mut output = to_bytes(&expected);
+        pool(ONE_THREAD, Pooling::Max, &window, floats.view(), expected.view_mut());
+        max_pool_integers(Cpu { isa: Isa::best(), threads: 1 }, &window, to_bytes(&floats).view(), output.view_mut());
+        assert_eq!(output.data, to_bytes(&expected).data);
+    }
 }
 
 #[test]

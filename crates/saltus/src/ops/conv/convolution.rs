@@ -177,7 +177,7 @@ impl Kernel for Conv {
 }
 
 pub(super) struct PackedConv {
-    op: Conv,
+    pub op: Conv,
     kernel: Dims,
     pub convolution: Convolution,
 }

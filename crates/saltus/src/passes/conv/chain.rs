@@ -1,11 +1,11 @@
 //! A large result that one cheap convolution makes for another is passed on in strips, and never reaches memory.
 
-use super::{constant_weights, slots};
-use crate::ops::conv::{Conv, ConvChain, conv_shape};
+use super::{constant_weights, has_plain_residual, slots};
+use crate::ops::conv::{Conv, ConvChain};
 use crate::passes::prelude::*;
 
 /// The fewest elements in a sample that are worth keeping out of memory.
-const MIN_PASSED_ELEMENTS: i64 = 512 << 10;
+const MIN_PASSED_ELEMENTS: i64 = 180 << 10;
 /// What a size is taken to be where the model leaves it open.
 const TYPICAL_SIZE: i64 = 640;
 /// Longer filters make the traffic small beside the arithmetic, and are better read once than for every strip.
@@ -16,8 +16,7 @@ const MAX_REPEATED: usize = 64;
 pub(super) fn extend(patch: &mut Patch, node: &Node) -> Option<()> {
     let (conv, [input, weights, bias, residual]) = (node.op.downcast::<Conv>()?, slots(node));
     let shape = cheap_weights(patch, conv, node)?;
-    let result = conv_shape(&conv.sliding, conv.groups, patch.fact(input?), patch.fact(weights?)).ok()??;
-    require(residual.is_none_or(|it| patch.fact(it).shape() == Some(&result[..])))?;
+    require(has_plain_residual(patch, conv, node))?;
     let typical = |size: &Dim| size.evaluate(&|_| Some(TYPICAL_SIZE));
     let passed = patch.fact(input?).shape()?[1..].iter().try_fold(1i64, |len, size| len.checked_mul(typical(size)?))?;
     let earlier = patch

@@ -3,6 +3,7 @@
 mod affine;
 mod chain;
 mod epilogue;
+mod gated;
 mod padding;
 mod siblings;
 #[cfg(test)]
@@ -12,7 +13,7 @@ mod upsampled;
 use saltus_kernels::conv::WindowAxis;
 
 use super::prelude::*;
-use crate::ops::conv::{Conv, Sliding};
+use crate::ops::conv::{Conv, Padding, Sliding, conv_shape};
 
 pub(super) const RULES: &[Rule] = &[
     Rule::new("fold zero padding into a window", Stage::Fuse, padding::fold),
@@ -22,6 +23,7 @@ pub(super) const RULES: &[Rule] = &[
     Rule::new("combine a residual in a convolution", Stage::Fuse, epilogue::fuse_residual),
     Rule::new("mix channels before upsampling", Stage::Merge, upsampled::convolve_first),
     Rule::new("merge sibling convolutions", Stage::Merge, siblings::merge),
+    Rule::new("gate a convolution's input as it is read", Stage::Finish, gated::fuse).cpu_only(),
     Rule::new("run convolutions in strips", Stage::Finish, chain::extend).cpu_only(),
 ];
 
@@ -35,7 +37,7 @@ fn constant_weights<'a>(graph: &'a Graph, node: &Node) -> Option<&'a Tensor> {
 
 /// Whether no window reaches outside the input.
 fn is_unpadded(sliding: &Sliding, kernel: &[usize]) -> bool {
-    let is_explicit = matches!(sliding.padding, crate::ops::conv::Padding::Explicit(_));
+    let is_explicit = matches!(sliding.padding, Padding::Explicit(_));
     sliding.axes(kernel).all(|axis| axis.pads == [0, 0] && (is_explicit || axis.kernel == 1))
 }
 
@@ -43,6 +45,13 @@ fn is_unpadded(sliding: &Sliding, kernel: &[usize]) -> bool {
 fn is_pointwise(conv: &Conv, weights: &Tensor) -> bool {
     let is_point = |axis: WindowAxis| WindowAxis { dilation: 1, ..axis } == WindowAxis::POINT;
     conv.groups == 1 && conv.sliding.axes(&weights.shape()[2..]).all(is_point)
+}
+
+/// Whether a convolution's residual, if it has one, is sure to have the shape of the result, with no broadcast.
+fn has_plain_residual(graph: &Graph, conv: &Conv, node: &Node) -> bool {
+    let [Some(input), Some(weights), _, Some(residual)] = slots(node) else { return true };
+    let result = conv_shape(&conv.sliding, conv.groups, graph.fact(input), graph.fact(weights));
+    result.ok().flatten().is_some_and(|result| graph.fact(residual).shape() == Some(&result[..]))
 }
 
 /// The inputs of a convolution's node, with a slot for each that it can have.

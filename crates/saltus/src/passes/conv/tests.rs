@@ -151,6 +151,20 @@ fn only_large_results_of_cheap_convolutions_are_passed_in_strips() {
 }
 
 #[test]
+fn gates_for_each_channel_move_into_a_pointwise_convolution() {
+    let operators = |window: usize, taps: usize| {
+        left(|net, x| {
+            let gates = net.add(Pool { pooling: Pooling::Max, kernel: vec![4, window], sliding: padded(0) }, &[x]);
+            let inputs = [net.add(Binary::Mul, &[gates, x]), net.random(&[6, 4, taps, taps])];
+            let y = net.add(Conv::new(padded(0), 1), &inputs);
+            vec![net.with_constant(Binary::Add, y, &[2, 6, 5 - taps, 5 - taps])]
+        })
+    };
+    assert_eq!(operators(4, 1), ["MaxPool", "GatedConv"]);
+    assert_eq!([operators(1, 1), operators(4, 3)], [["MaxPool", "Mul", "Conv"]; 2]);
+}
+
+#[test]
 fn siblings_merge_if_their_windows_agree() {
     assert_eq!(left(|net, x| vec![net.conv(x, 3), net.conv(x, 3), net.conv(x, 1)]), ["Conv"; 2]);
 }

@@ -85,8 +85,7 @@ impl Gpu {
             sharedMemBytes: index(grid.shared_bytes)?,
             hStream: self.stream()?,
             attrs: &mut overlap,
-            numAttrs: (self.architecture >= OVERLAPPING_ARCHITECTURE && std::env::var_os("TMP_NO_PDL").is_none())
-                .into(),
+            numAttrs: (self.architecture >= OVERLAPPING_ARCHITECTURE).into(),
         };
         // SAFETY: the caller's promise. The driver copies the arguments before it returns.
         check("launch a kernel", unsafe {

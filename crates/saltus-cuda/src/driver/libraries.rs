@@ -14,7 +14,7 @@ const SUBFOLDERS: &[&str] =
     &["", "lib64", "lib", "bin", "nvidia/cu13/lib", "nvidia/cudnn/lib", "nvidia/cublas/lib", "nvidia/cuda_nvrtc/lib"];
 
 static ADDED_FOLDERS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
-static LOADED: Mutex<Vec<&str>> = Mutex::new(Vec::new());
+static LOADED: Mutex<Vec<(&str, &libloading::Library)>> = Mutex::new(Vec::new());
 
 /// Also looks for NVIDIA's libraries in `folder`, which may be a CUDA toolkit or Python's `site-packages`.
 pub fn search_in(folder: impl Into<PathBuf>) {
@@ -64,10 +64,10 @@ pub const CUDNN: Library = Library {
 
 impl Library {
     /// Loads the library for good. A failure is not remembered: more folders may be added.
-    pub fn load(&self) -> Result<()> {
+    pub fn load(&self) -> Result<&'static libloading::Library> {
         let mut loaded = lock(&LOADED);
-        if loaded.contains(&self.title) {
-            return Ok(());
+        if let Some(&(_, library)) = loaded.iter().find(|(title, _)| *title == self.title) {
+            return Ok(library);
         }
         let names: Vec<_> =
             self.names[usize::from(cfg!(windows))].iter().map(|name| format!("{}{name}", consts::DLL_PREFIX)).collect();
@@ -78,21 +78,21 @@ impl Library {
         // Named folders come first, so that a process that also uses PyTorch gets one copy of each library.
         let mut files =
             files_in(named_folders()).chain(names.iter().map(PathBuf::from)).chain(files_in(usual_folders()));
-        let Some(file) = files.find(|file| open(file)) else {
+        let Some((library, file)) = files.find_map(|file| Some((open(&file)?, file))) else {
             let Self { title, remedy, .. } = self;
             return Err(Error::Device(format!("CUDA needs {title}, but {} could not be loaded: {remedy}", names[0])));
         };
         if let Some((start, folder)) = self.companion.zip(file.parent()) {
             starting_with(folder, start).for_each(|companion| _ = open(&companion));
         }
-        loaded.push(self.title);
-        Ok(())
+        loaded.push((self.title, library));
+        Ok(library)
     }
 }
 
-fn open(file: &Path) -> bool {
+fn open(file: &Path) -> Option<&'static libloading::Library> {
     // SAFETY: NVIDIA's libraries are safe to initialise, and this one is never unloaded.
-    unsafe { libloading::Library::new(file) }.map(std::mem::forget).is_ok()
+    unsafe { libloading::Library::new(file) }.ok().map(|library| &*Box::leak(Box::new(library)))
 }
 
 fn starting_with(folder: &Path, start: &'static str) -> impl Iterator<Item = PathBuf> + use<> {
@@ -124,7 +124,7 @@ mod tests {
     #[test]
     fn a_missing_library_is_named_with_its_remedy() {
         let absent = Library { title: "an absent library", names: [&["absent.so.0"]; 2], ..CUDNN };
-        let message = absent.load().unwrap_err().to_string();
+        let message = absent.load().map(drop).unwrap_err().to_string();
         assert!(["an absent library", "absent.so.0", "pip install"].iter().all(|part| message.contains(part)));
     }
 }

@@ -18,7 +18,7 @@ use saltus::{Device, Error, Result};
 #[cfg(test)]
 pub use compiler::compile;
 pub use launch::Grid;
-pub use libraries::search_in;
+pub use libraries::{CUDNN, search_in};
 #[cfg(test)]
 pub use transfers::runs_source;
 
@@ -76,7 +76,9 @@ pub fn device_count() -> Result<i32> {
             "the NVIDIA driver supports CUDA {found}, but {needed} is needed: update it"
         )));
     }
-    [libraries::NVRTC, libraries::CUBLAS_LT, libraries::CUDNN].iter().try_for_each(libraries::Library::load)?;
+    [libraries::NVRTC, libraries::CUBLAS_LT, libraries::CUDNN]
+        .iter()
+        .try_for_each(|library| library.load().map(drop))?;
     Ok(count)
 }
 

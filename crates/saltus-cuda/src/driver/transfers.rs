@@ -1,10 +1,10 @@
 //! Moves runs of bytes: to and from main memory through a pinned buffer, and on the device in batches.
 
 use cudarc::driver::sys;
-use saltus::Result;
+use saltus::{Result, TensorView};
 
 use super::{Gpu, Grid, check, lock, memory};
-use crate::source::{Address, Source};
+use crate::source::{Address, Divisor, Map, Source};
 
 const STAGING_BYTES: usize = 32 << 20;
 /// A large upload goes in parts, so that the device fetches one while the next is being staged.
@@ -14,7 +14,7 @@ const MAX_RUNS: usize = 64;
 /// The bytes that a thread copies at once.
 const WORD_BYTES: usize = 16;
 /// Longer runs are worth a launch of their own.
-const MAX_RUN_BYTES: usize = 4 << 20;
+const MAX_RUN_WORDS: u32 = 1 << 18;
 
 /// Pinned memory, handed out in order. It starts over once the device has read all of it.
 pub struct Staging {
@@ -40,12 +40,15 @@ impl Staging {
 }
 
 shared_struct! {
-    /// One copy on the device.
+    /// One copy on the device, of evenly spaced rows of words.
     #[derive(Default)]
     pub struct Run {
         from: Address,
         to: Address,
         words: u32,
+        row_words: Divisor,
+        from_pitch: u32,
+        to_pitch: u32,
     }
 }
 
@@ -57,11 +60,64 @@ shared_struct! {
 }
 
 impl Run {
-    /// Whether one of the copies writes what the other reads or writes.
+    /// `None` unless the copy is short, and its rows are aligned words.
+    fn new(from: &TensorView, to: &TensorView) -> Option<Self> {
+        let (mut outer, mut row) = (to.order(), 1);
+        let joins_row =
+            |axis: usize, row| to.shape()[axis] == 1 || [from, to].iter().all(|it| it.strides()[axis] == row);
+        while let Some(&axis) = outer.last().filter(|&&axis| joins_row(axis, row)) {
+            row *= to.shape()[axis];
+            outer.pop();
+        }
+        let words = |elements: usize| {
+            let bytes = elements.checked_mul(to.dtype().size()).filter(|bytes| bytes.is_multiple_of(WORD_BYTES))?;
+            u32::try_from(bytes / WORD_BYTES).ok()
+        };
+        let pitch = |view: &TensorView| {
+            let rows = Map::new(outer.iter().map(|&axis| (view.shape()[axis], view.strides()[axis]))).ok()?;
+            words(rows.only_stride()? as usize).filter(|_| view.address().addr().is_multiple_of(WORD_BYTES))
+        };
+        Some(Self {
+            from: from.address().into(),
+            to: to.address().into(),
+            words: words(to.len()).filter(|words| (1..=MAX_RUN_WORDS).contains(words))?,
+            row_words: Divisor::new(words(row)? as usize).ok()?,
+            from_pitch: pitch(from)?,
+            to_pitch: pitch(to)?,
+        })
+    }
+
+    /// The words read and the words written.
+    fn footprints(&self) -> [Footprint; 2] {
+        let (rows, len) = (u64::from(self.words / self.row_words.value), u64::from(self.row_words.value));
+        [(self.from, self.from_pitch), (self.to, self.to_pitch)].map(|(address, pitch)| {
+            let (start, pitch) = (address.0 / WORD_BYTES as u64, u64::from(pitch));
+            Footprint { start, end: start + (rows - 1) * pitch + len, len, pitch }
+        })
+    }
+
+    /// Whether one of the copies may write what the other reads or writes.
     fn conflicts_with(&self, other: &Self) -> bool {
-        let end = |run: &Self, start: Address| start.0 + u64::from(run.words) * WORD_BYTES as u64;
-        let overlap = |ours: Address, theirs: Address| ours.0 < end(other, theirs) && theirs.0 < end(self, ours);
-        overlap(self.to, other.to) || overlap(self.to, other.from) || overlap(self.from, other.to)
+        let ([reads, writes], [other_reads, other_writes]) = (self.footprints(), other.footprints());
+        writes.may_meet(&other_writes) || writes.may_meet(&other_reads) || reads.may_meet(&other_writes)
+    }
+}
+
+/// Rows of `len` words, `pitch` apart.
+struct Footprint {
+    start: u64,
+    end: u64,
+    len: u64,
+    pitch: u64,
+}
+
+impl Footprint {
+    fn may_meet(&self, other: &Self) -> bool {
+        let (first, second) = if self.start <= other.start { (self, other) } else { (other, self) };
+        // The parts of a Concat lie side by side in the same rows.
+        let shift = second.start - first.start;
+        let is_beside = first.pitch == second.pitch && shift >= first.len && shift + second.len <= first.pitch;
+        second.start < first.end && !is_beside
     }
 }
 
@@ -102,11 +158,8 @@ impl Gpu {
     /// Copies on the device, in one launch with the copies around it. Returns `false` if the run does not suit that.
     ///
     /// A language model has dozens of small caches among its inputs and outputs.
-    pub fn copy_in_batch(&self, from: Address, to: Address, bytes: usize) -> Result<bool> {
-        if bytes > MAX_RUN_BYTES || !(from.0 | to.0 | bytes as u64).is_multiple_of(WORD_BYTES as u64) {
-            return Ok(false);
-        }
-        let run = Run { from, to, words: (bytes / WORD_BYTES) as u32 };
+    pub fn copy_in_batch(&self, from: &TensorView, to: &TensorView) -> Result<bool> {
+        let Some(run) = Run::new(from, to) else { return Ok(false) };
         let can_join =
             |waiting: &[Run]| waiting.len() < MAX_RUNS && !waiting.iter().any(|other| run.conflicts_with(other));
         if !can_join(&lock(&self.waiting_copies)) {
@@ -130,12 +183,25 @@ impl Gpu {
 mod tests {
     use super::*;
 
+    /// A copy of three rows of `len` words, between tensors whose rows are 10 words apart.
+    fn run(from: u64, to: u64, len: u32) -> Run {
+        let ([from, to], row_words) = ([from, to].map(|word| Address(16 * word)), Divisor::new(len as usize).unwrap());
+        Run { from, to, words: 3 * len, row_words, from_pitch: 10, to_pitch: 10 }
+    }
+
     #[test]
     fn only_independent_copies_share_a_launch() {
-        let run = |from, to| Run { from: Address(from), to: Address(to), words: 2 };
-        assert!(!run(0, 64).conflicts_with(&run(0, 96)));
-        for other in [run(80, 128), run(128, 16), run(128, 48)] {
-            assert!(run(0, 64).conflicts_with(&other) && other.conflicts_with(&run(0, 64)));
+        let cases = [
+            (run(0, 200, 8), false),
+            (run(50, 108, 2), false),
+            (run(50, 108, 3), true),
+            (run(50, 107, 2), true),
+            (run(120, 200, 1), true),
+            (run(200, 20, 1), true),
+        ];
+        for (other, conflicts) in cases {
+            let first = run(0, 100, 8);
+            assert_eq!([first.conflicts_with(&other), other.conflicts_with(&first)], [conflicts; 2], "{other:?}");
         }
     }
 }

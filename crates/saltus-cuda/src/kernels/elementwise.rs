@@ -69,11 +69,10 @@ impl Launcher for Formula {
 
 /// Queues a copy between tensors of one shape and element type on `gpu`.
 pub fn copy(gpu: &Gpu, from: &TensorView, to: &TensorView) -> Result<()> {
-    let is_one_run = to.is_dense() && from.is_ordered(&to.order());
-    if is_one_run && gpu.copy_in_batch(from.address().into(), to.address().into(), to.len() * to.dtype().size())? {
+    if gpu.copy_in_batch(from, to)? {
         return Ok(());
     }
-    if !is_one_run && to.rank() > MAX_RANK {
+    if to.rank() > MAX_RANK && !(from.is_contiguous() && to.is_contiguous()) {
         return (0..to.shape()[0])
             .try_for_each(|entry| copy(gpu, &from.clone().selected(0, entry), &to.clone().selected(0, entry)));
     }

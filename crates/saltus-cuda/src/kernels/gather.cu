@@ -14,5 +14,7 @@ KERNEL(gather, Picks) {
     }
     from += entry * a.strides[axis];
   }
-  store<ELEMENT, 1>(a.output, position, {is_in_range ? static_cast<const ELEMENT*>(a.data.data)[from] : ELEMENT(0)});
+  Lanes<ELEMENT, 1> value = {};
+  if (is_in_range) value = lanes<1>(static_cast<ELEMENT*>(a.data.data) + from);
+  store(a.output, position, value);
 }

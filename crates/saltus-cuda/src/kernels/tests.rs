@@ -1,4 +1,4 @@
-//! Compiles every kernel for the oldest and the newest architectures. That takes NVRTC, but no GPU.
+//! Compiles every kernel for Ampere and for Hopper. That takes NVRTC, but no GPU.
 
 use std::collections::BTreeSet;
 
@@ -147,7 +147,7 @@ fn sampling_kernels_compile() {
     let padded = [image(DType::U8), Some(Tensor::vector([1i64; 8]).into())];
     let pad = |mode| with_facts(&padded, |facts| Padding::new(&Pad { mode }, facts)).unwrap().source();
     assert_compile([PadMode::Constant, PadMode::Edge, PadMode::Reflect, PadMode::Wrap].map(pad));
-    assert_compile([gather::source(DType::F32, DType::I64)]);
+    assert_compile([gather::source(DType::F32, DType::I64), gather::source(DType::I64, DType::I32)]);
 }
 
 #[test]

@@ -20,7 +20,7 @@ pub type Algorithm = sys::cublasLtMatmulAlgo_t;
 type MatrixLayout = Owned<sys::cublasLtMatrixLayoutOpaque_t, cublasStatus_t>;
 
 /// How many of the library's suggestions are timed.
-const SUGGESTIONS: usize = 6;
+const SUGGESTIONS: usize = 12;
 /// `CUBLAS_OP_T`.
 const TRANSPOSED: i32 = 1;
 

@@ -8,7 +8,7 @@ use cudarc::cudnn::sys::{
 use saltus::{Precision, Result};
 
 use super::library::{Handles, Owned, Status};
-use super::{Epilogue, Product, methods};
+use super::{Epilogue, Product, cudnn_calls as calls, methods};
 use crate::driver::{Gpu, WORKSPACE_BYTES};
 use crate::kernels::window::Window;
 use crate::source::{Curve, Matrix};
@@ -32,10 +32,18 @@ fn image(sizes: [u32; 4]) -> Option<Image> {
     let [count, channels, height, width] = sizes.map(u32::cast_signed);
     // SAFETY: the two functions belong together, and the object is alive.
     unsafe {
-        let image = Owned::new(|it| sys::cudnnCreateTensorDescriptor(it), sys::cudnnDestroyTensorDescriptor)?;
-        sys::cudnnSetTensor4dDescriptor(image.raw, CUDNN_TENSOR_NHWC, CUDNN_DATA_FLOAT, count, channels, height, width)
-            .accepted()
-            .map(|()| image)
+        let image = Owned::new(|it| calls::cudnnCreateTensorDescriptor(it), calls::cudnnDestroyTensorDescriptor)?;
+        calls::cudnnSetTensor4dDescriptor(
+            image.raw,
+            CUDNN_TENSOR_NHWC,
+            CUDNN_DATA_FLOAT,
+            count,
+            channels,
+            height,
+            width,
+        )
+        .accepted()
+        .map(|()| image)
     }
 }
 
@@ -52,7 +60,7 @@ struct Described {
 }
 
 impl Described {
-    /// `None` unless there is a bias, the images have no gaps, and the padding is as good as even.
+    /// `None` unless the images have no gaps and the padding is as good as even.
     fn new(product: &Product, precision: Precision) -> Option<Self> {
         let &Product { batches: groups, window: Window { y, x }, epilogue, .. } = product;
         let (inputs, outputs) = (groups * product.channels.value, groups * product.columns);
@@ -71,7 +79,7 @@ impl Described {
             slide.stride > 0 && reach > 0 && (reach - 1) / i64::from(slide.stride) + 1 == i64::from(slide.outputs.value)
         });
         let is_aligned = product.loads_lanes() && product.stores_lanes;
-        let fits = has_no_gaps && is_even && is_aligned && is_dense(&epilogue.output) && !epilogue.bias.is_null();
+        let fits = has_no_gaps && is_even && is_aligned && is_dense(&epilogue.output);
         (fits && !product.window.is_point()).then_some(())?;
 
         let adds_residual = epilogue.adds_first() && is_dense(&epilogue.residual);
@@ -88,8 +96,8 @@ impl Described {
             [outputs, product.channels.value, y.taps.value, x.taps.value].map(u32::cast_signed);
         // SAFETY: each pair of functions belongs together, and the objects are alive.
         unsafe {
-            let filters = Owned::new(|it| sys::cudnnCreateFilterDescriptor(it), sys::cudnnDestroyFilterDescriptor)?;
-            sys::cudnnSetFilter4dDescriptor(
+            let filters = Owned::new(|it| calls::cudnnCreateFilterDescriptor(it), calls::cudnnDestroyFilterDescriptor)?;
+            calls::cudnnSetFilter4dDescriptor(
                 filters.raw,
                 CUDNN_DATA_FLOAT,
                 CUDNN_TENSOR_NHWC,
@@ -100,9 +108,9 @@ impl Described {
             )
             .accepted()?;
             let convolution =
-                Owned::new(|it| sys::cudnnCreateConvolutionDescriptor(it), sys::cudnnDestroyConvolutionDescriptor)?;
+                Owned::new(|it| calls::cudnnCreateConvolutionDescriptor(it), calls::cudnnDestroyConvolutionDescriptor)?;
             let mode = sys::cudnnConvolutionMode_t::CUDNN_CROSS_CORRELATION;
-            sys::cudnnSetConvolution2dDescriptor(
+            calls::cudnnSetConvolution2dDescriptor(
                 convolution.raw,
                 y.before,
                 x.before,
@@ -114,11 +122,11 @@ impl Described {
                 CUDNN_DATA_FLOAT,
             )
             .accepted()?;
-            sys::cudnnSetConvolutionGroupCount(convolution.raw, groups.cast_signed()).accepted()?;
-            sys::cudnnSetConvolutionMathType(convolution.raw, arithmetic).accepted()?;
+            calls::cudnnSetConvolutionGroupCount(convolution.raw, groups.cast_signed()).accepted()?;
+            calls::cudnnSetConvolutionMathType(convolution.raw, arithmetic).accepted()?;
             let activation =
-                Owned::new(|it| sys::cudnnCreateActivationDescriptor(it), sys::cudnnDestroyActivationDescriptor)?;
-            sys::cudnnSetActivationDescriptor(
+                Owned::new(|it| calls::cudnnCreateActivationDescriptor(it), calls::cudnnDestroyActivationDescriptor)?;
+            calls::cudnnSetActivationDescriptor(
                 activation.raw,
                 curve,
                 sys::cudnnNanPropagation_t::CUDNN_PROPAGATE_NAN,
@@ -137,6 +145,57 @@ impl Described {
             })
         }
     }
+
+    /// Queues the convolution with its bias, and whatever else of its epilogue the library can do.
+    fn fused(&self, gpu: &Gpu, handle: sys::cudnnHandle_t, product: &Product) -> cudnnStatus_t {
+        let Epilogue { bias, residual, output, .. } = product.epilogue;
+        let (beta, added) = if self.adds_residual { (1f32, residual.data) } else { (0.0, output.data) };
+        // SAFETY: the descriptors describe these operands, and the workspace has this size.
+        unsafe {
+            calls::cudnnConvolutionBiasActivationForward(
+                handle,
+                ptr::from_ref(&1f32).cast(),
+                self.input.raw,
+                product.left.data.as_pointer(),
+                self.filters.raw,
+                product.right.as_pointer(),
+                self.convolution.raw,
+                ALGORITHM,
+                gpu.workspace.as_pointer(),
+                WORKSPACE_BYTES,
+                ptr::from_ref(&beta).cast(),
+                self.output.raw,
+                added.as_pointer(),
+                self.bias.raw,
+                bias.as_pointer(),
+                self.activation.raw,
+                self.output.raw,
+                output.data.as_pointer(),
+            )
+        }
+    }
+
+    /// Queues the convolution alone.
+    fn plain(&self, gpu: &Gpu, handle: sys::cudnnHandle_t, product: &Product) -> cudnnStatus_t {
+        // SAFETY: the descriptors describe these operands, and the workspace has this size.
+        unsafe {
+            calls::cudnnConvolutionForward(
+                handle,
+                ptr::from_ref(&1f32).cast(),
+                self.input.raw,
+                product.left.data.as_pointer(),
+                self.filters.raw,
+                product.right.as_pointer(),
+                self.convolution.raw,
+                ALGORITHM,
+                gpu.workspace.as_pointer(),
+                WORKSPACE_BYTES,
+                ptr::from_ref(&0f32).cast(),
+                self.output.raw,
+                product.epilogue.output.data.as_pointer(),
+            )
+        }
+    }
 }
 
 /// Returns whether the library took the convolution on.
@@ -144,36 +203,17 @@ pub fn run(gpu: &Gpu, product: &Product, precision: Precision) -> Result<bool> {
     static HANDLES: Handles = Handles::new();
     let Some(described) = Described::new(product, precision) else { return Ok(false) };
     // SAFETY: the library is loaded, and the GPU's context is current.
-    let (handle, stream) = (HANDLES.get(gpu, |handle| unsafe { sys::cudnnCreate(handle) })?, gpu.stream()?);
-    let Epilogue { alpha, bias, residual, output, .. } = product.epilogue;
-    let (beta, added) = if described.adds_residual { (1f32, residual.data) } else { (0.0, output.data) };
-    // SAFETY: the descriptors describe these operands, and the workspace has this size.
-    let is_done = unsafe {
-        sys::cudnnSetStream(handle, stream.cast()).is_success()
-            && sys::cudnnConvolutionBiasActivationForward(
-                handle,
-                ptr::from_ref(&alpha).cast(),
-                described.input.raw,
-                product.left.data.as_pointer(),
-                described.filters.raw,
-                product.right.as_pointer(),
-                described.convolution.raw,
-                ALGORITHM,
-                gpu.workspace.as_pointer(),
-                WORKSPACE_BYTES,
-                ptr::from_ref(&beta).cast(),
-                described.output.raw,
-                added.as_pointer(),
-                described.bias.raw,
-                bias.as_pointer(),
-                described.activation.raw,
-                described.output.raw,
-                output.data.as_pointer(),
-            )
-            .is_success()
-    };
-    if let Some(remainder) = described.remainder.filter(|_| is_done) {
-        methods::finish(gpu, product, output, 1, remainder)?;
+    let (handle, epilogue) = (HANDLES.get(gpu, |handle| unsafe { calls::cudnnCreate(handle) })?, product.epilogue);
+    // SAFETY: the handle and the stream are alive.
+    if !unsafe { calls::cudnnSetStream(handle, gpu.stream()?.cast()) }.is_success() {
+        return Ok(false);
     }
-    Ok(is_done)
+    let remainder = if !epilogue.bias.is_null() && described.fused(gpu, handle, product).is_success() {
+        described.remainder
+    } else if described.plain(gpu, handle, product).is_success() {
+        if epilogue.bias.is_null() { epilogue.remainder(false, false) } else { Some(epilogue) }
+    } else {
+        return Ok(false);
+    };
+    remainder.map_or(Ok(()), |remainder| methods::finish(gpu, product, epilogue.output, 1, remainder)).map(|()| true)
 }

@@ -5,11 +5,12 @@ KERNEL(depthwise, Product) {
   const unsigned channel = split(pixel, a.channels) * LANES;
   if (pixel >= a.rows) return;
   float* image = row_of(a.left, pixel) + channel;
+  const Destination<LANES> destination(a.epilogue, pixel, channel);
   Lanes<float, LANES> sums = {};
   each_tap(a.window, pixel, [&](int tap, int y, int x) {
     const auto values = read_pixel<LANES>(a.window, image, y, x, 0);
     const auto weights = lanes<LANES>(a.right + tap * a.columns + channel);
     for (int lane = 0; lane < LANES; ++lane) sums.at[lane] += values.at[lane] * weights.at[lane];
   });
-  finish(a.epilogue, a.epilogue.output.data, pixel, channel, sums);
+  destination.store(sums);
 }

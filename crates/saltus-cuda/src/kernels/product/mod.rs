@@ -3,6 +3,7 @@
 mod conv;
 mod cublas;
 mod cudnn;
+mod cudnn_calls;
 mod library;
 mod matmul;
 mod methods;

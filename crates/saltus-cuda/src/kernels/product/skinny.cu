@@ -13,6 +13,7 @@ KERNEL(skinny_product, Product) {
   for (unsigned k = lane * FLOATS_PER_LINE; k < a.depth; k += 32 * FLOATS_PER_LINE) prefetch(right + k);
   begin();
 
+  const Destination<1> destination(a.epilogue, min(lane, a.rows - 1), column);
   float sums[ROWS] = {};
   for (unsigned start = lane * LANES; start < a.depth; start += BURST * 32 * LANES) {
     Lanes<float, LANES> weights[BURST] = {}, inputs[ROWS][BURST] = {};
@@ -37,5 +38,5 @@ KERNEL(skinny_product, Product) {
     const float sum = across_lanes<32>(sums[row], Plus());
     if (lane == row) own = sum;
   }
-  if (lane < a.rows) finish<1>(a.epilogue, a.epilogue.output.data, lane, column, {own});
+  if (lane < a.rows) destination.store({own});
 }

@@ -107,6 +107,11 @@ struct alignas(16) Origin {
   int distance, y, x;
 };
 
+// The distances of a row from the starts of the output and of the residual.
+struct alignas(8) Place {
+  unsigned output, residual;
+};
+
 // A block's part of the product.
 struct Tile {
   const Product& a;
@@ -119,13 +124,11 @@ struct Tile {
     batch = blockIdx.x / across / down;
   }
 
-  // Rows and columns are numbered across all batches.
-  unsigned output_row(unsigned row) const { return first_row + row + (a.is_grouped ? 0 : batch * a.rows); }
+  // Rows and columns are numbered across all batches. Rows past the end repeat the last, and their sums are dropped.
+  unsigned output_row(unsigned row) const { return min(first_row + row, a.rows - 1) + (a.is_grouped ? 0 : batch * a.rows); }
   unsigned output_column(unsigned column) const { return first_column + column + (a.is_grouped ? batch * a.columns : 0); }
 
-  // Rows past the end repeat the last, and their sums are dropped.
-  Origin origin(unsigned row) const {
-    const unsigned pixel = output_row(min(row, a.rows - 1 - first_row));
+  Origin origin(unsigned pixel) const {
     const Corner corner = corner_of(a.window, pixel);
     const unsigned channel = a.is_grouped ? batch * a.channels.value : 0;
     const unsigned image = offset(a.left.rows, pixel) + channel * a.left.step;
@@ -154,14 +157,28 @@ struct Tile {
     }
   }
 
+  // A thread keeps to `N` columns, and takes a few rows at a time so that their loads overlap.
   template <int N>
-  void store(float* sums) const {
-    float* output = a.epilogue.output.data + blockIdx.y * a.part_stride;
+  void store(float* sums, const Place* places) const {
+    constexpr unsigned PER_ROW = TILE_COLUMNS / N, BURST = N == 1 ? 1 : TILE_ROWS * PER_ROW > 4 * THREADS ? 4 : 1;
+    const unsigned own_column = threadIdx.x % PER_ROW * N, column = output_column(own_column);
+    if (first_column + own_column >= a.columns) return;
+    const unsigned rows = min(TILE_ROWS, a.rows - first_row), spacing = THREADS / PER_ROW;
+    float* output = a.epilogue.output.data + blockIdx.y * a.part_stride + column;
+    const auto bias = read_if_present<N>(a.epilogue.bias, column);
 #pragma unroll 1
-    for (unsigned at = threadIdx.x * N; at < TILE_ROWS * TILE_COLUMNS; at += THREADS * N) {
-      const unsigned row = at / TILE_COLUMNS, column = at % TILE_COLUMNS;
-      if (first_row + row >= a.rows || first_column + column >= a.columns) continue;
-      finish(a.epilogue, output, output_row(row), output_column(column), lanes<N>(sums + row * SUMS_PITCH + column));
+    for (unsigned top = threadIdx.x / PER_ROW; top < rows; top += BURST * spacing) {
+      Lanes<float, N> residuals[BURST], totals[BURST];
+#pragma unroll
+      for (unsigned at = 0, row = top; at < BURST; ++at, row += spacing) {
+        if (row >= rows) continue;
+        residuals[at] = read_if_present<N>(a.epilogue.residual.data, places[row].residual + column);
+        totals[at] = lanes<N>(sums + row * SUMS_PITCH + own_column);
+      }
+#pragma unroll
+      for (unsigned at = 0, row = top; at < BURST; ++at, row += spacing) {
+        if (row < rows) lanes<N>(output + places[row].output) = finished(a.epilogue, totals[at], bias, residuals[at]);
+      }
     }
   }
 };
@@ -169,8 +186,9 @@ struct Tile {
 extern "C" __global__ void __launch_bounds__(THREADS, 2) tiled_product(const __grid_constant__ Product a) {
   extern __shared__ __align__(16) float stages[];
   __shared__ Origin origins[TILE_ROWS];
+  __shared__ Place places[TILE_ROWS];
   const Tile tile(a);
-  for (unsigned row = threadIdx.x; row < TILE_ROWS; row += THREADS) origins[row] = tile.origin(row);
+  for (unsigned row = threadIdx.x; row < TILE_ROWS; row += THREADS) origins[row] = tile.origin(tile.output_row(row));
   const float* right = a.right + offset(a.right_batches, tile.batch);
   const unsigned first_step = blockIdx.y * a.steps, steps = min(a.steps, (a.depth + STEP - 1) / STEP - first_step);
   if (tile.first_row == 0) {
@@ -188,6 +206,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) tiled_product(const __g
   };
 #pragma unroll 1
   for (int step = 0; step < STAGES - 1; ++step) load(step);
+  for (unsigned row = threadIdx.x; row < TILE_ROWS; row += THREADS) {
+    const unsigned number = tile.output_row(row);
+    places[row] = {offset(a.epilogue.output.rows, number), offset(a.epilogue.residual.rows, number)};
+  }
 
   const unsigned lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   const unsigned warp_row = warp / WARPS_ACROSS * WARP_ROWS, warp_column = warp % WARPS_ACROSS * WARP_COLUMNS;
@@ -207,8 +229,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) tiled_product(const __g
   sums.write(stages + warp_row * SUMS_PITCH + warp_column, lane);
   __syncthreads();
   if (a.stores_lanes) {
-    tile.store<4>(stages);
+    tile.store<4>(stages, places);
   } else {
-    tile.store<1>(stages);
+    tile.store<1>(stages, places);
   }
 }

@@ -15,6 +15,8 @@ const MIN_WORK_TO_TUNE: usize = 1 << 18;
 const MIN_WORK_FOR_LIBRARIES: usize = 1 << 24;
 /// Up to this many rows, nothing beats reading the right operand once.
 const ALWAYS_SKINNY_ROWS: u32 = 2;
+/// A shallower product gains nothing from tensor cores. It may well multiply positions, which need all their bits.
+const MIN_DEPTH_TO_ROUND: u32 = 16;
 const PART_COUNTS: [usize; 10] = [1, 2, 3, 4, 6, 8, 12, 16, 24, 36];
 
 #[derive(Clone, Copy, Debug)]
@@ -109,37 +111,6 @@ fn fastest(gpu: &'static Gpu, product: &Product, precision: Precision) -> Result
             timed.push((gpu.time(&|| method.run(gpu, product, precision).map(drop))?, method));
         }
     }
-    if std::env::var_os("TMP_LOG").is_some() {
-        // TMP
-        timed.sort_by_key(|&(time, _)| time); // TMP
-        let mut seen = Vec::new(); // TMP
-        let text: Vec<_> = timed
-            .iter()
-            .filter_map(|(t, m)| {
-                let (k, p) = match m {
-                    Method::Tiled { tile, parts } => (format!("{}x{}", tile.block[0], tile.block[1]), *parts),
-                    Method::Cublas(_) => ("blas".into(), 0),
-                    o => (format!("{o:?}"), 0),
-                };
-                (!seen.contains(&k)).then(|| {
-                    seen.push(k.clone());
-                    format!("{k}/{p} {:.1}", t.as_secs_f64() * 1e6)
-                })
-            })
-            .collect(); // TMP
-        eprintln!(
-            "T {}x{}x{}x{} t{} a{} r{} {:.0}TF: {}",
-            product.batches,
-            product.rows,
-            product.columns,
-            product.depth,
-            product.window.taps(),
-            product.epilogue.curve.kind,
-            u8::from(!product.epilogue.residual.data.is_null()),
-            2e-12 * work(product) as f64 / timed[0].0.as_secs_f64(),
-            text.join(", ")
-        ); // TMP
-    } // TMP
     Ok(timed.into_iter().min_by_key(|&(time, _)| time).map_or(GENERAL, |(_, method)| method))
 }
 
@@ -147,6 +118,7 @@ fn fastest(gpu: &'static Gpu, product: &Product, precision: Precision) -> Result
 pub fn run(gpu: &'static Gpu, product: &Product, precision: Precision) -> Result<()> {
     static CHOICES: LazyLock<Mutex<HashMap<Class, Method>>> = LazyLock::new(Mutex::default);
     let is_small = work(product) < MIN_WORK_TO_TUNE;
+    let precision = if is_small || product.depth < MIN_DEPTH_TO_ROUND { Precision::Full } else { precision };
     let method = if methods::is_skinny(product) && (is_small || product.rows <= ALWAYS_SKINNY_ROWS) {
         Method::Skinny
     } else if is_small {

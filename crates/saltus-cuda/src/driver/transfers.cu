@@ -5,5 +5,6 @@ KERNEL(copy_runs, Runs) {
   unsigned row = begin();
   if (row >= run.words) return;
   const unsigned word = split(row, run.row_words);
-  static_cast<int4*>(run.to)[row * run.to_pitch + word] = static_cast<const int4*>(run.from)[row * run.from_pitch + word];
+  static_cast<int4*>(run.to)[row * run.to_pitch + word] =
+      static_cast<const int4*>(run.from)[row * run.from_pitch + word];
 }

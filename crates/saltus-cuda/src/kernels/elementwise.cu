@@ -53,7 +53,7 @@ unsigned short to_bfloat(float value) {
 #define LOAD(slot, Type) const auto input##slot = load<Type, LANES>(a.inputs[slot], first);
 #define ARGUMENT(slot, Type) input##slot.at[lane],
 
-T compute(INPUTS(PARAMETER) unsigned position) { BODY }
+T compute(INPUTS(PARAMETER) unsigned position){BODY}
 
 KERNEL(elementwise, Elementwise) {
   const unsigned first = begin() * LANES;

@@ -7,7 +7,8 @@ KERNEL(gather, Picks) {
   unsigned from = offset(a.data.map, position);
   bool is_in_range = true;
   for (unsigned axis = 0; axis < a.depth; ++axis) {
-    const long long index = indices[axis * a.index_step], size = a.sizes[axis], entry = index < 0 ? index + size : index;
+    const long long index = indices[axis * a.index_step], size = a.sizes[axis],
+                    entry = index < 0 ? index + size : index;
     if (entry < 0 || entry >= size) {
       *static_cast<longlong2*>(a.fault) = {index, size + 1};
       is_in_range = false;

@@ -10,7 +10,9 @@ Corner corner_of(const Window& window, unsigned pixel) {
   return {y * window.y.stride - window.y.before, x * window.x.stride - window.x.before};
 }
 
-bool is_inside(const Window& window, int y, int x) { return unsigned(y) < window.y.size && unsigned(x) < window.x.size; }
+bool is_inside(const Window& window, int y, int x) {
+  return unsigned(y) < window.y.size && unsigned(x) < window.x.size;
+}
 
 // Calls `visit(tap, y, x)` for every tap, in the padding too.
 template <class Visit>
@@ -19,7 +21,8 @@ void each_tap(const Window& window, unsigned pixel, Visit visit) {
   for (int row = 0; row < window.y.taps.value; ++row) {
 #pragma unroll 3
     for (int column = 0; column < window.x.taps.value; ++column) {
-      visit(row * window.x.taps.value + column, corner.y + row * window.y.dilation, corner.x + column * window.x.dilation);
+      visit(row * window.x.taps.value + column, corner.y + row * window.y.dilation,
+            corner.x + column * window.x.dilation);
     }
   }
 }

@@ -124,9 +124,7 @@ T lesser(T x, T y) {
   return x < y || x != x ? x : y;
 }
 
-enum CurveKind {
-  IDENTITY, RELU, LEAKY_RELU, CLIP, SIGMOID, TANH, SWISH, HARD_SIGMOID, HARD_SWISH, GELU, GELU_TANH
-};
+enum CurveKind { IDENTITY, RELU, LEAKY_RELU, CLIP, SIGMOID, TANH, SWISH, HARD_SIGMOID, HARD_SWISH, GELU, GELU_TANH };
 
 template <class T>
 T logistic(T x) {
@@ -137,16 +135,27 @@ template <class T>
 T activate(const Curve& curve, T x) {
   const T first = curve.first, second = curve.second;
   switch (curve.kind) {
-    case RELU: return greater(x, T(0));
-    case LEAKY_RELU: return x < 0 ? x * first : x;
-    case CLIP: return lesser(greater(x, first), second);
-    case SIGMOID: return logistic(x);
-    case TANH: return tanh(x);
-    case SWISH: return x * logistic(x * first);
-    case HARD_SIGMOID: return lesser(greater(x * first + second, T(0)), T(1));
-    case HARD_SWISH: return x * lesser(greater(x * T(1.0 / 6) + T(0.5), T(0)), T(1));
-    case GELU: return x * T(0.5) * (1 + erf(x * T(0.7071067811865476)));
-    case GELU_TANH: return x * logistic(T(1.5957691216057308) * (x + T(0.044715) * x * x * x));
-    default: return x;
+    case RELU:
+      return greater(x, T(0));
+    case LEAKY_RELU:
+      return x < 0 ? x * first : x;
+    case CLIP:
+      return lesser(greater(x, first), second);
+    case SIGMOID:
+      return logistic(x);
+    case TANH:
+      return tanh(x);
+    case SWISH:
+      return x * logistic(x * first);
+    case HARD_SIGMOID:
+      return lesser(greater(x * first + second, T(0)), T(1));
+    case HARD_SWISH:
+      return x * lesser(greater(x * T(1.0 / 6) + T(0.5), T(0)), T(1));
+    case GELU:
+      return x * T(0.5) * (1 + erf(x * T(0.7071067811865476)));
+    case GELU_TANH:
+      return x * logistic(T(1.5957691216057308) * (x + T(0.044715) * x * x * x));
+    default:
+      return x;
   }
 }

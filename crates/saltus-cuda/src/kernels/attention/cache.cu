@@ -7,7 +7,8 @@ KERNEL(extend_cache, Extension) {
   const unsigned column = split(rest, part.sizes[2]), position = split(rest, part.sizes[1]);
   const unsigned head = split(rest, part.sizes[0]), batch = rest;
   long long start = part.past_len;
-  if (a.lengths) start = max(static_cast<const long long*>(a.lengths)[batch * a.length_step], (long long)a.queries) - a.queries;
+  if (a.lengths)
+    start = max(static_cast<const long long*>(a.lengths)[batch * a.length_step], (long long)a.queries) - a.queries;
 
   float value = 0;
   if (position < start) {

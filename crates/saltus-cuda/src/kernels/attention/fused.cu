@@ -14,7 +14,8 @@ void load_rows(float* target, unsigned present, unsigned depth, Source source) {
   for (unsigned at = threadIdx.x * LANES; at < COUNT * WIDTH; at += THREADS * LANES) {
     const unsigned row = at / WIDTH, column = at % WIDTH;
     const bool is_present = row < present && column < depth;
-    copy_async<LANES>(target + row * ROW_PITCH + column, source(is_present ? row : 0) + (is_present ? column : 0), is_present);
+    copy_async<LANES>(target + row * ROW_PITCH + column, source(is_present ? row : 0) + (is_present ? column : 0),
+                      is_present);
   }
   commit_copies();
 }
@@ -22,7 +23,8 @@ void load_rows(float* target, unsigned present, unsigned depth, Source source) {
 // Combines the values of the 16 lanes that share a row, which are every other lane.
 template <class Combine>
 float across_row(float value, Combine combine) {
-  for (int distance = 16; distance > 1; distance /= 2) value = combine(value, __shfl_xor_sync(WHOLE_WARP, value, distance));
+  for (int distance = 16; distance > 1; distance /= 2)
+    value = combine(value, __shfl_xor_sync(WHOLE_WARP, value, distance));
   return value;
 }
 
@@ -93,7 +95,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) attend(const __grid_consta
   float *keys = queries + BLOCK_ROWS * PITCH, *values = keys + KEYS * PITCH, *weights = values + KEYS * VALUE_DEPTH;
   const unsigned tiles = (a.rows.value + BLOCK_ROWS - 1) / BLOCK_ROWS, start = blockIdx.x % tiles * BLOCK_ROWS;
   const unsigned first_row = blockIdx.x / tiles * a.rows.value + start, rows = min(BLOCK_ROWS, a.rows.value - start);
-  const unsigned warp_row = threadIdx.x / 32 * 2 * ROWS, own_row = warp_row + threadIdx.x % 2, own = threadIdx.x / 2 % 16;
+  const unsigned warp_row = threadIdx.x / 32 * 2 * ROWS, own_row = warp_row + threadIdx.x % 2,
+                 own = threadIdx.x / 2 % 16;
   const Row top(a, first_row), bottom(a, first_row + rows - 1);
   await_inputs();
 
@@ -111,7 +114,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) attend(const __grid_consta
   load_keys(first_key);
   if (threadIdx.x < BLOCK_ROWS) {
     const Row row(a, first_row + min(threadIdx.x, rows - 1));
-    sights[threadIdx.x] = {extent.first_key(row.query), min(extent.end_key(row.query), end_key), row_of(a.mask, row.batch, row.head, row.query)};
+    sights[threadIdx.x] = {extent.first_key(row.query), min(extent.end_key(row.query), end_key),
+                           row_of(a.mask, row.batch, row.head, row.query)};
   }
 
   float largest[ROWS], totals[ROWS] = {};

@@ -28,7 +28,8 @@ macro_rules! functions {
             static FUNCTION: OnceLock<Option<unsafe extern "C" fn($($type),*) -> cudnnStatus_t>> = OnceLock::new();
             // SAFETY: the symbol has this type, the library is never unloaded, and the caller answers for the rest.
             unsafe {
-                let function = FUNCTION.get_or_init(|| Some(*CUDNN.load().ok()?.get(stringify!($name).as_bytes()).ok()?));
+                let name = stringify!($name).as_bytes();
+                let function = FUNCTION.get_or_init(|| Some(*CUDNN.load().ok()?.get(name).ok()?));
                 function.map_or(cudnnStatus_t::CUDNN_STATUS_NOT_SUPPORTED, |function| function($($argument),*))
             }
         }

@@ -16,7 +16,8 @@ Lanes<float, N> read_if_present(float* data, unsigned distance) {
 
 // Scales sums, adds their bias, activates them and joins their residual.
 template <int N>
-Lanes<float, N> finished(const Epilogue& epilogue, Lanes<float, N> sums, Lanes<float, N> bias, Lanes<float, N> residual) {
+Lanes<float, N> finished(const Epilogue& epilogue, Lanes<float, N> sums, Lanes<float, N> bias,
+                         Lanes<float, N> residual) {
   for (int lane = 0; lane < N; ++lane) {
     sums.at[lane] = sums.at[lane] * epilogue.alpha + bias.at[lane] + (epilogue.joins_after ? 0 : residual.at[lane]);
   }

@@ -36,7 +36,7 @@ struct WarpSums {
       for (int i = 0; i < DOWN; ++i) {
 #pragma unroll
         for (int j = 0; j < ACROSS; ++j) {
-          float(&sum)[4] = sums[i][j];
+          float (&sum)[4] = sums[i][j];
           asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
               "{%0, %1, %2, %3};"
               : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
@@ -64,6 +64,7 @@ struct WarpSums {
 // A warp's sums. Its lanes form 4 rows by 8 columns, repeated to fill the warp's tile.
 struct WarpSums {
   static constexpr int DOWN = WARP_ROWS / 4, ACROSS = WARP_COLUMNS / 8;
+  static constexpr int UNROLLED = DOWN * ACROSS > 32 ? 2 : STEP / 4;
   float sums[DOWN][ACROSS] = {};
 
   // Neighbouring lanes share a row or a column, which lets shared memory serve them together.
@@ -73,7 +74,7 @@ struct WarpSums {
   void add_step(float* left, float* right, unsigned lane) {
     left += lane_row(lane) * PITCH;
     right += lane_column(lane) * PITCH;
-#pragma unroll(DOWN * ACROSS > 32 ? 2 : STEP / 4)
+#pragma unroll UNROLLED
     for (int k = 0; k < STEP; k += 4) {
       Lanes<float, 4> x[DOWN];
 #pragma unroll
@@ -125,14 +126,19 @@ struct Tile {
   }
 
   // Rows and columns are numbered across all batches. Rows past the end repeat the last, and their sums are dropped.
-  unsigned output_row(unsigned row) const { return min(first_row + row, a.rows - 1) + (a.is_grouped ? 0 : batch * a.rows); }
-  unsigned output_column(unsigned column) const { return first_column + column + (a.is_grouped ? batch * a.columns : 0); }
+  unsigned output_row(unsigned row) const {
+    return min(first_row + row, a.rows - 1) + (a.is_grouped ? 0 : batch * a.rows);
+  }
+  unsigned output_column(unsigned column) const {
+    return first_column + column + (a.is_grouped ? batch * a.columns : 0);
+  }
 
   Origin origin(unsigned pixel) const {
     const Corner corner = corner_of(a.window, pixel);
     const unsigned channel = a.is_grouped ? batch * a.channels.value : 0;
     const unsigned image = offset(a.left.rows, pixel) + channel * a.left.step;
-    return {int(image + unsigned(corner.y) * a.window.y.step + unsigned(corner.x) * a.window.x.step), corner.y, corner.x};
+    return {int(image + unsigned(corner.y) * a.window.y.step + unsigned(corner.x) * a.window.x.step), corner.y,
+            corner.x};
   }
 
   void load_step(float* stage, const Origin* origins, const float* right, unsigned step) const {

@@ -264,6 +264,7 @@ const INTEGER_BLOCK_PIXELS: usize = 128;
 /// # Safety
 /// The window has that many channels.
 #[inline(always)]
+#[allow(clippy::needless_range_loop, reason = "plain loops over constants are what unrolls reliably")]
 unsafe fn largest_in_chunks<T: Bounded + Copy + Ord, const N: usize>(
     staged: &Staged<T>,
     first: usize,
@@ -275,8 +276,8 @@ unsafe fn largest_in_chunks<T: Bounded + Copy + Ord, const N: usize>(
             for tap in 0..if N == 1 { staged.len } else { 1 } {
                 // SAFETY: the caller's promise.
                 let inputs = unsafe { staged.start.add(first + index * N + segment + tap).cast::<[T; N]>().read() };
-                for (largest, &input) in largest.iter_mut().zip(&inputs) {
-                    *largest = if input > *largest { input } else { *largest };
+                for i in 0..N {
+                    largest[i] = if inputs[i] > largest[i] { inputs[i] } else { largest[i] };
                 }
             }
         }

@@ -202,11 +202,13 @@ pub(crate) fn run_row_major(
     let target = output.as_mut().map(|tensor| tensor.view_mut().ok_or_else(|| error!(Internal, "an output is shared")));
     let target = target.transpose()?;
     let written = target.as_ref().map(|target| target.view());
-    let views = [inputs[0], inputs[1], written.as_ref()];
-    let blocks = views.map(|view| view.map_or_else(Block::default, |view| Block::lent(view.address(), view.device())));
-    let operands: [_; 3] = std::array::from_fn(|block| {
-        views[block].map(|view| Operand { block, dtype: view.dtype(), layout: Layout::clone(view).at_offset(0) })
-    });
+    let block =
+        |view: Option<&TensorView>| view.map_or_else(Block::default, |view| Block::lent(view.address(), view.device()));
+    let operand = |block, view: Option<&TensorView>| {
+        view.map(|view| Operand { block, dtype: view.dtype(), layout: Layout::new(view.shape(), view.strides(), 0) })
+    };
+    let blocks = [block(inputs[0]), block(inputs[1]), block(written.as_ref())];
+    let operands = [operand(0, inputs[0]), operand(1, inputs[1]), operand(2, written.as_ref())];
     // SAFETY: the inputs are borrowed, and nothing else holds the output's storage.
     let mut call = unsafe { Call::new(context, &blocks, &operands[..2], &operands[2..], overwritten) };
     if written.as_ref().is_none_or(|written| !written.is_empty()) {

@@ -3,13 +3,19 @@
 #[macro_use]
 mod element;
 
+#[cfg(feature = "ndarray")]
+mod array;
 mod convert;
 mod display;
 mod dtype;
 mod growth;
 pub mod minifloat;
+#[cfg(feature = "npy")]
+pub mod npy;
 mod owned;
 mod recycle;
+#[cfg(feature = "safetensors")]
+pub mod safetensors;
 mod scalar;
 mod storage;
 mod value;

@@ -7,8 +7,9 @@ use saltus_kernels::Dims;
 use smallvec::SmallVec;
 
 use super::operand::Argument;
-use super::{Scalar, Size};
+use super::{Scalar, Size, direct};
 use crate::graph::{Context, Op, evaluate, run_row_major};
+use crate::ops::math::{Binary, Unary};
 use crate::tensor::Recycler;
 use crate::{Backend, Cpu, DType, Device, Error, Input, Layout, Result, Tensor, Value};
 
@@ -19,8 +20,8 @@ static SPARE: LazyLock<Arc<Recycler>> = LazyLock::new(Arc::default);
 #[derive(Clone, Copy)]
 pub(super) struct Eager<'a> {
     pub name: &'static str,
-    cpu: Cpu,
-    backend: Option<&'a dyn Backend>,
+    pub cpu: Cpu,
+    pub backend: Option<&'a dyn Backend>,
 }
 
 impl<'a> Eager<'a> {
@@ -66,7 +67,7 @@ impl<'a> Eager<'a> {
     }
 
     #[inline]
-    fn allocate(&self, dtype: DType, shape: &[usize]) -> Result<Tensor> {
+    pub fn allocate(&self, dtype: DType, shape: &[usize]) -> Result<Tensor> {
         let layout = Layout::contiguous(shape);
         Ok(Tensor { storage: self.context().allocate(Device::Cpu, dtype, layout.len())?, dtype, layout })
     }
@@ -88,7 +89,12 @@ impl<'a> Eager<'a> {
     }
 
     /// Runs an elementwise `op` of one operand, over its buffer if that was given up.
-    pub fn unary(&self, op: &dyn Op, x: Argument) -> Result<Tensor> {
+    pub fn unary(&self, op: &Unary, x: Argument) -> Result<Tensor> {
+        if let Some(elements) = direct::floats(self, &x, direct::TINY) {
+            let mut result = [0.0; direct::TINY];
+            direct::unary(self.cpu.isa, *op, elements, &mut result);
+            return direct::deliver(self, &result, x);
+        }
         let shape = Dims::from_slice(x.shape().0);
         if self.is_plain(&x) && is_spare(&x, &shape) {
             return run_row_major(op, [None, None], into_owned(x), &self.context());
@@ -97,7 +103,13 @@ impl<'a> Eager<'a> {
     }
 
     /// Runs an elementwise `op` whose result has its operands' element type, over a buffer that was given up.
-    pub fn binary(&self, op: &dyn Op, a: Argument, b: Argument) -> Result<Tensor> {
+    pub fn binary(&self, op: &Binary, a: Argument, b: Argument) -> Result<Tensor> {
+        if let Some(operands) = direct::tiny_pair(self, &a, &b) {
+            let mut result = [0.0; direct::TINY];
+            direct::binary(self.cpu.isa, *op, operands, &mut result);
+            let ranks = (a.shape().0.len(), b.shape().0.len());
+            return direct::deliver(self, &result, if ranks.0 < ranks.1 || is_spare(&b, a.shape().0) { b } else { a });
+        }
         let shape = self.broadcast(&[a.shape(), b.shape()])?;
         if self.is_plain(&a) && self.is_plain(&b) {
             if is_spare(&a, &shape) {
@@ -111,7 +123,7 @@ impl<'a> Eager<'a> {
     }
 
     /// Replaces `target` by `op(target, other)`, which must have its sizes.
-    pub fn update(&self, op: &dyn Op, target: &mut Tensor, kinds: &'static [Size], other: Argument) -> Result<()> {
+    pub fn update(&self, op: &Binary, target: &mut Tensor, kinds: &'static [Size], other: Argument) -> Result<()> {
         self.check_stretches(other.shape(), (target.shape(), kinds))?;
         // The buffer can be reused only if it is handed over. Should that fail, the target is left with zeros.
         let stand_in = repeated(Scalar::zero(target.dtype())?.into(), target.shape());
@@ -174,18 +186,11 @@ impl<'a> Eager<'a> {
         }
         let mut shape = Dims::from_slice(row_shape);
         shape.insert(0, rows.len());
-        let is_plain = |row: &&Tensor| row.device() == Device::Cpu && row.layout.is_contiguous();
-        if self.backend.is_none() && dtype != DType::String && rows.iter().all(is_plain) {
-            let mut packed = self.allocate(dtype, &shape)?;
-            let bytes = packed.view_mut().expect("a new tensor is not shared").into_bytes()?;
-            self.cpu.for_work(bytes.len() / 4).for_each_chunk(
-                bytes,
-                bytes.len() / rows.len().max(1),
-                |index, place| {
-                    place.copy_from_slice(rows[index].view().as_bytes().expect("the rows are plain"));
-                },
-            );
-            return Ok(packed);
+        if let Some(rows) = rows.iter().map(|row| direct::bytes(self, row)).collect::<Option<SmallVec<[_; 8]>>>()
+            && self.backend.is_none()
+            && dtype != DType::String
+        {
+            return direct::join(self, dtype, &shape, &rows);
         }
         self.within(|context| {
             let layout = Layout::contiguous(&shape);
@@ -208,7 +213,7 @@ pub(super) fn broadcast(shapes: &[(&[usize], &[Size])]) -> Option<Dims> {
     }
     let fits = |&(sizes, kinds): &(&[usize], &[Size])| {
         let mut axes = sizes.iter().zip(kinds).rev().zip(result.iter().rev());
-        axes.all(|((size, kind), result)| size == result || *size == 1 && matches!(kind, Size::One | Size::Dyn))
+        axes.all(|((size, kind), result)| size == result || *size == 1 && matches!(kind, Size::Unit | Size::Any))
     };
     shapes.iter().all(fits).then_some(result)
 }
@@ -229,7 +234,7 @@ pub(super) fn describe(sizes: &[usize], kinds: &[Size]) -> String {
 
 /// Whether a result of `shape` may take this operand's place.
 #[inline]
-fn is_spare(argument: &Argument, shape: &[usize]) -> bool {
+pub(super) fn is_spare(argument: &Argument, shape: &[usize]) -> bool {
     let Argument::Tensor(Cow::Owned(tensor), _) = argument else { return false };
     Arc::strong_count(&tensor.storage) == 1 && tensor.shape().iter().eq(shape)
 }

@@ -25,6 +25,14 @@ pub trait Numeric: Primitive {}
 )]
 pub trait Float: Numeric {}
 
+/// The element type with `&`, `|` and `^`: `bool`.
+#[diagnostic::on_unimplemented(
+    message = "this operator needs tensors of `bool`, not of `{Self}`",
+    label = "this needs `bool`",
+    note = "compare first, as in `.not_equal(0)`"
+)]
+pub trait Logical: Primitive {}
+
 macro_rules! implement {
     ($trait:ident: $($type:ty)*) => {$(
         #[diagnostic::do_not_recommend]
@@ -35,6 +43,7 @@ macro_rules! implement {
 implement!(Primitive: bool f16 bf16 f32 f64 i8 i16 i32 i64 u8 u16 u32 u64);
 implement!(Numeric: f16 bf16 f32 f64 i8 i16 i32 i64 u8 u16 u32 u64);
 implement!(Float: f16 bf16 f32 f64);
+implement!(Logical: bool);
 
 /// Holds only between an element type and itself.
 #[diagnostic::on_unimplemented(

@@ -2,6 +2,7 @@
 
 use std::ops::{self, Bound, RangeBounds};
 
+use super::direct;
 use super::eager::Eager;
 use super::operand::Argument;
 use super::shape::counts::{self, require};
@@ -227,6 +228,9 @@ fn assign(eager: Eager, target: &mut crate::Tensor, bounds: &[Bounds], kinds: &[
 fn filter(eager: Eager, data: Argument, mask: Argument) -> Result<crate::Tensor> {
     if data.shape().0[0] != mask.shape().0[0] {
         return Err(eager.misfit(&[data.shape(), mask.shape()], "differ in length"));
+    }
+    if let Some(kept) = direct::filter(&eager, &data, &mask) {
+        return kept;
     }
     eager.run_checked(&Compress { axis: Some(0) }, data, Some(mask), None)
 }

@@ -61,16 +61,16 @@ impl<S: Shape, E: Element, D: Device> Tensor<S, E, D> {
         Ok(first.result(packed.relaid(packed.layout.permute(&axes))))
     }
 
-    /// This tensor and then `other` along axis `A`, whose new dimension the caller names: `concat::<0, Const<5>>`, or
-    /// `concat::<0, Dyn>`. Constant sizes that do not add up fail the build.
-    pub fn concat<const A: i64, N: Dim>(
+    /// This tensor and then `other` along axis `A`, whose new dimension the caller names: `concat::<0, Const<5>, _>`,
+    /// or `concat::<0, Dyn, _>`. Constant sizes that do not add up fail the build.
+    pub fn concat<const A: i64, N: Dim, T: Joins<S, A>>(
         &self,
-        other: &Tensor<impl Joins<S, A>, E, D>,
+        other: &Tensor<T, E, D>,
     ) -> Result<Tensor<With<S, A, N>, E, D>>
     where
         S: HasAxis<A>,
     {
-        require_sum::<A, SizeAt<S, A>, N, _, E, D>(other);
+        require!(counts::concat(<SizeAt<S, A>>::SIZE, <SizeAt<T, A>>::SIZE, N::SIZE));
         let joined = self.eager("concat").run(&Concat { axis: A }, vec![self.into(), other.into()])?;
         let (own, others, total) = (self.raw.shape(), other.raw.shape(), N::SIZE);
         let fits = N::from_size(joined.shape()[S::INDEX]).is_some();
@@ -125,11 +125,6 @@ impl<S: Shape, E: Element, D: Device> Tensor<S, E, D> {
     {
         Ok(self.result(pad(self.eager("pad_with"), &self.raw, A, [before, after], mode, None)?))
     }
-}
-
-/// Gives a name to the shape of the second tensor, which `concat` does not so that callers need not.
-fn require_sum<const A: i64, First: Dim, Total: Dim, T: HasAxis<A>, E, D>(_second: &Tensor<T, E, D>) {
-    require!(counts::concat(First::SIZE, T::Size::SIZE, Total::SIZE));
 }
 
 fn pad(

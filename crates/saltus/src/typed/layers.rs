@@ -46,7 +46,7 @@ impl<S: Shape, E: Element, D: Device> Tensor<S, E, D> {
         E: Float,
     {
         let op = Softmax { axis: A, kind: SoftmaxKind::Plain, flatten: false };
-        self.result(or_panic(self.eager("softmax").unary(&op, self.lend())))
+        self.result(or_panic(self.eager("softmax").run_checked(&op, self.lend(), None, Some(self.raw.shape()))))
     }
 
     /// The logarithm of [`Tensor::softmax`], which stays finite where that rounds to zero.
@@ -57,7 +57,7 @@ impl<S: Shape, E: Element, D: Device> Tensor<S, E, D> {
         E: Float,
     {
         let op = Softmax { axis: A, kind: SoftmaxKind::Log, flatten: false };
-        self.result(or_panic(self.eager("log_softmax").unary(&op, self.lend())))
+        self.result(or_panic(self.eager("log_softmax").run_checked(&op, self.lend(), None, Some(self.raw.shape()))))
     }
 
     /// Scales each row along axis `A` to a Euclidean length of one. A row of zeros stays so.

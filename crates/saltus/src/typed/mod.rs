@@ -16,8 +16,11 @@
 //! the [`Error`](crate::Error) instead; every other method that can meet a misfit returns a `Result`. Methods that
 //! return no `Result` panic if memory runs out or a device fails.
 
+#[cfg(feature = "ndarray")]
+mod arrays;
 mod create;
 mod device;
+mod direct;
 mod eager;
 mod element;
 mod elementwise;
@@ -34,7 +37,7 @@ mod tensor;
 mod views;
 
 pub use device::{Device, SameDevice};
-pub use element::{Float, Numeric, Primitive, SameElement};
+pub use element::{Float, Logical, Numeric, Primitive, SameElement};
 pub use image::Window;
 pub use index::{Ranges, Span};
 pub use operand::Operand;

@@ -16,6 +16,8 @@ use crate::{DType, Element, Input, Result, TensorView};
 pub trait Operand<E, D> {
     /// Its shape, which is `()` for a single value.
     type Shape: Shape;
+    /// `E`. An operator that bounds this, and not `E`, gets to explain why it does not apply.
+    type Element;
 
     #[doc(hidden)]
     fn into_argument<'a>(self) -> Result<Argument<'a>>
@@ -25,6 +27,7 @@ pub trait Operand<E, D> {
 
 impl<S: Shape, E: SameElement<F>, D: SameDevice<G>, F: Element, G: Device> Operand<E, D> for Tensor<S, F, G> {
     type Shape = S;
+    type Element = E;
 
     #[inline]
     fn into_argument<'a>(self) -> Result<Argument<'a>> {
@@ -34,6 +37,7 @@ impl<S: Shape, E: SameElement<F>, D: SameDevice<G>, F: Element, G: Device> Opera
 
 impl<S: Shape, E: SameElement<F>, D: SameDevice<G>, F: Element, G: Device> Operand<E, D> for &Tensor<S, F, G> {
     type Shape = S;
+    type Element = E;
 
     #[inline]
     fn into_argument<'a>(self) -> Result<Argument<'a>>
@@ -47,6 +51,7 @@ impl<S: Shape, E: SameElement<F>, D: SameDevice<G>, F: Element, G: Device> Opera
 #[diagnostic::do_not_recommend]
 impl<E: Primitive, D> Operand<E, D> for E {
     type Shape = ();
+    type Element = E;
 
     #[inline]
     fn into_argument<'a>(self) -> Result<Argument<'a>> {
@@ -57,6 +62,7 @@ impl<E: Primitive, D> Operand<E, D> for E {
 #[diagnostic::do_not_recommend]
 impl<E: Primitive, D> Operand<E, D> for Scalar {
     type Shape = ();
+    type Element = E;
 
     fn into_argument<'a>(self) -> Result<Argument<'a>> {
         converted(self, E::DTYPE).map(Argument::Scalar)

@@ -6,7 +6,7 @@ use half::{bf16, f16};
 
 use super::eager::{Eager, or_panic};
 use super::operand::Argument;
-use super::{Broadcast, Broadcasted, Device, Numeric, Operand, Shape, Tensor};
+use super::{Broadcast, Broadcasted, Device, Logical, Numeric, Operand, Shape, Tensor};
 use crate::ops::math::{Binary, Comparison, Unary};
 use crate::{Element, Result};
 
@@ -22,35 +22,36 @@ impl<S: Shape, E: Element, D: Device> Tensor<S, E, D> {
     }
 }
 
-/// An operator, with a method that returns its error. `$element` is `E` under a bound, or one type.
+/// An operator on one class of elements, with a method that returns its error.
 macro_rules! operator {
-    ([$($generics:tt)*] $element:ty: $trait:ident $method:ident $fallible:ident $function:ident $symbol:literal) => {
-        impl<S: Shape, D: Device, $($generics)*> Tensor<S, $element, D> {
+    ($class:ident: $trait:ident $method:ident $fallible:ident $function:ident $symbol:literal) => {
+        impl<S: Shape, E: Element, D: Device> Tensor<S, E, D> {
             #[doc = concat!("`self ", $symbol, " other`, with an error where the operator panics.")]
-            pub fn $fallible<R>(self, other: R) -> Result<Tensor<Broadcasted<S, R::Shape>, $element, D>>
+            pub fn $fallible<R>(self, other: R) -> Result<Tensor<Broadcasted<S, R::Shape>, E, D>>
             where
-                R: Operand<$element, D>,
+                R: Operand<E, D>,
+                E: $class,
                 S: Broadcast<R::Shape>,
             {
                 self.binary(stringify!($method), Binary::$function, other.into_argument()?)
             }
         }
 
-        impl<S: Shape + Broadcast<R::Shape>, D: Device, R: Operand<$element, D>, $($generics)*> ops::$trait<R>
-            for Tensor<S, $element, D>
+        impl<S: Shape + Broadcast<R::Shape>, E: Element, D: Device, R: Operand<E, D, Element: $class>> ops::$trait<R>
+            for Tensor<S, E, D>
         {
-            type Output = Tensor<Broadcasted<S, R::Shape>, $element, D>;
+            type Output = Tensor<Broadcasted<S, R::Shape>, E, D>;
 
             #[track_caller]
             fn $method(self, other: R) -> Self::Output {
-                or_panic(self.$fallible(other))
+                or_panic(self.binary(stringify!($method), Binary::$function, or_panic(other.into_argument())))
             }
         }
 
-        impl<S: Shape + Broadcast<R::Shape>, D: Device, R: Operand<$element, D>, $($generics)*> ops::$trait<R>
-            for &Tensor<S, $element, D>
+        impl<S: Shape + Broadcast<R::Shape>, E: Element, D: Device, R: Operand<E, D, Element: $class>> ops::$trait<R>
+            for &Tensor<S, E, D>
         {
-            type Output = Tensor<Broadcasted<S, R::Shape>, $element, D>;
+            type Output = Tensor<Broadcasted<S, R::Shape>, E, D>;
 
             #[track_caller]
             fn $method(self, other: R) -> Self::Output {
@@ -60,14 +61,14 @@ macro_rules! operator {
     };
 }
 
-operator!([E: Numeric] E: Add add try_add Add "+");
-operator!([E: Numeric] E: Sub sub try_sub Sub "-");
-operator!([E: Numeric] E: Mul mul try_mul Mul "*");
-operator!([E: Numeric] E: Div div try_div Div "/");
-operator!([E: Numeric] E: Rem rem try_rem Rem "%");
-operator!([] bool: BitAnd bitand try_and And "&");
-operator!([] bool: BitOr bitor try_or Or "|");
-operator!([] bool: BitXor bitxor try_xor Xor "^");
+operator!(Numeric: Add add try_add Add "+");
+operator!(Numeric: Sub sub try_sub Sub "-");
+operator!(Numeric: Mul mul try_mul Mul "*");
+operator!(Numeric: Div div try_div Div "/");
+operator!(Numeric: Rem rem try_rem Rem "%");
+operator!(Logical: BitAnd bitand try_and And "&");
+operator!(Logical: BitOr bitor try_or Or "|");
+operator!(Logical: BitXor bitxor try_xor Xor "^");
 
 /// `+=` and the like, whose right side must broadcast to the left side's sizes.
 macro_rules! assignments {

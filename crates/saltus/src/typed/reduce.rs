@@ -5,7 +5,7 @@ use saltus_kernels::Dims;
 use super::eager::{Eager, or_panic};
 use super::operand::Argument;
 use super::shape::counts::{self, require};
-use super::{Device, Dim, Float, HasAxis, Numeric, One, Shape, SizeAt, Tensor, With, Without};
+use super::{Device, Dim, Float, HasAxis, Numeric, One, Shape, SizeAt, Tensor, With, Without, direct};
 use crate::ops::index::TopK;
 use crate::ops::math::{Accumulate, Axes, Binary, Cumulative, Extreme, Locate, Reduce, Reduction, Running};
 use crate::{Element, Result};
@@ -196,16 +196,16 @@ fn reduce(
     keep_dims: bool,
 ) -> Result<crate::Tensor> {
     let mut shape = Dims::from_slice(x.shape().0);
-    let axes = match axis {
-        Some(axis) if axis + 1 == shape.len() => Axes::From(axis as i64),
-        Some(axis) => Axes::Listed(vec![axis as i64]),
-        None => Axes::From(0),
-    };
+    let along_rows = axis.is_none_or(|axis| axis + 1 == shape.len());
     match axis {
         Some(axis) if keep_dims => shape[axis] = 1,
         Some(axis) => drop(shape.remove(axis)),
         None => shape.clear(),
     }
+    if let Some(elements) = direct::floats(&eager, &x, direct::SMALL).filter(|_| along_rows) {
+        return direct::reduce(&eager, reduction, elements, &shape);
+    }
+    let axes = axis.map_or(Axes::From(0), |axis| Axes::Listed(vec![axis as i64]));
     eager.run_checked(&Reduce { reduction, axes, keep_dims }, x, None, Some(&shape))
 }
 

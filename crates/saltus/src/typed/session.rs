@@ -1,5 +1,6 @@
 //! Models as functions of typed tensors.
 
+use std::fmt;
 use std::marker::PhantomData;
 use std::path::Path;
 
@@ -105,6 +106,12 @@ impl<In: Tensors, Out: Tensors> Session<In, Out> {
     /// The session without its types.
     pub fn untyped(&self) -> &crate::Session {
         &self.bound.session
+    }
+}
+
+impl<In, Out> fmt::Debug for Session<In, Out> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Session").field("inputs", &self.bound.inputs).field("outputs", &self.bound.outputs).finish()
     }
 }
 

@@ -5,14 +5,15 @@ use std::fmt::{self, Debug};
 use super::{BroadcastDim, SameSize};
 
 /// What a dimension's type says of its size.
+// No variant is named as its type is, because the compiler shortens only unique names in its messages.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Size {
     /// [`Const`], with its number.
-    Const(usize),
+    Fixed(usize),
     /// [`One`].
-    One,
+    Unit,
     /// [`Dyn`].
-    Dyn,
+    Any,
     /// A [`Named`] dimension, with its name.
     Named(&'static str),
 }
@@ -22,9 +23,9 @@ impl Size {
     #[inline]
     pub const fn fixed(self) -> Option<usize> {
         match self {
-            Self::Const(size) => Some(size),
-            Self::One => Some(1),
-            Self::Dyn | Self::Named(_) => None,
+            Self::Fixed(size) => Some(size),
+            Self::Unit => Some(1),
+            Self::Any | Self::Named(_) => None,
         }
     }
 
@@ -38,9 +39,9 @@ impl Size {
 impl Debug for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Const(size) => write!(f, "{size}"),
-            Self::One => f.write_str("1"),
-            Self::Dyn => f.write_str("?"),
+            Self::Fixed(size) => write!(f, "{size}"),
+            Self::Unit => f.write_str("1"),
+            Self::Any => f.write_str("?"),
             Self::Named(name) => f.write_str(name),
         }
     }
@@ -91,7 +92,7 @@ impl<const N: usize> Debug for Const<N> {
 }
 
 impl<const N: usize> Dim for Const<N> {
-    const SIZE: Size = Size::Const(N);
+    const SIZE: Size = Size::Fixed(N);
 
     fn size(self) -> usize {
         N
@@ -107,7 +108,7 @@ impl<const N: usize> Dim for Const<N> {
 pub struct One;
 
 impl Dim for One {
-    const SIZE: Size = Size::One;
+    const SIZE: Size = Size::Unit;
 
     fn size(self) -> usize {
         1
@@ -123,7 +124,7 @@ impl Dim for One {
 pub struct Dyn(pub usize);
 
 impl Dim for Dyn {
-    const SIZE: Size = Size::Dyn;
+    const SIZE: Size = Size::Any;
 
     fn size(self) -> usize {
         self.0

@@ -1,0 +1,5 @@
+use saltus::typed::Tensor;
+
+fn main() {
+    Tensor::from([true, false]).sum_all();
+}

@@ -1,0 +1,6 @@
+use saltus::typed::{Const, Tensor};
+
+fn main() {
+    let a: Tensor<(Const<2>, Const<3>)> = Tensor::default();
+    let _ = a.reshape((Const::<4>, Const::<2>));
+}

@@ -12,7 +12,7 @@ pub(crate) trait Operands {
     /// Whether the sums hold surplus terms that must be taken out again.
     const PAIRED: bool = false;
     /// How the right operand is stored, which only paired sums need to be told.
-    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
     const FORMAT: Format = if Self::INTEGER { Format::Int16 } else { Format::F32 };
 
     /// Vector `index` of a panel's row.

@@ -18,6 +18,26 @@ pub(super) struct Strip {
 }
 
 impl Strip {
+    /// Adjacent elements, as rows of a typical length.
+    pub fn of(data: &[f32]) -> Self {
+        let len = 4 * LINE;
+        Self { start: data.as_ptr(), count: data.len().div_ceil(len), len, stride: len }
+    }
+
+    /// # Safety
+    /// That row is readable for as long as the result is used.
+    #[inline(always)]
+    pub unsafe fn row(&self, index: usize) -> &[f32] {
+        // SAFETY: the caller's promise.
+        unsafe { std::slice::from_raw_parts(self.start.add(index * self.stride), self.len) }
+    }
+
+    /// The strip without its first `rows` rows.
+    #[inline(always)]
+    pub fn skip(self, rows: usize) -> Self {
+        Self { start: self.start.wrapping_add(rows * self.stride), count: self.count.saturating_sub(rows), ..self }
+    }
+
     /// Asks for the first `rows` rows, and drops them.
     #[inline(always)]
     pub fn fetch(&mut self, rows: usize) {
@@ -25,7 +45,7 @@ impl Strip {
             for line in 0..self.len.div_ceil(LINE) {
                 prefetch_far(self.start.wrapping_add(line * LINE));
             }
-            (self.start, self.count) = (self.start.wrapping_add(self.stride), self.count - 1);
+            *self = self.skip(1);
         }
     }
 }

@@ -60,6 +60,7 @@ pub(super) struct Row {
 /// The queries that share keys and values are a unit. Its rows are ordered by position, and then by head.
 pub(super) struct Job<'a> {
     pub scoring: Scoring,
+    pub rounds: bool,
     pub units: usize,
     pub keys: usize,
     pub depth: usize,
@@ -84,7 +85,7 @@ impl<'a> Job<'a> {
         [key, value]: [&View<f32>; 2],
         output: &ViewMut<f32>,
     ) -> Option<Self> {
-        let Attention { scoring, query, mask, extents, sinks } = attention;
+        let Attention { scoring, query, mask, extents, sinks, rounds } = attention;
         let (&[batch, heads, queries, depth], &[_, groups, keys, value_depth]) = (query.shape(), value.shape()) else {
             panic!("attention takes operands of rank 4");
         };
@@ -98,6 +99,7 @@ impl<'a> Job<'a> {
         assert!([1, batch].contains(&extents.len()) && extents.iter().all(|extent| extent.keys <= keys));
         Some(Self {
             scoring: *scoring,
+            rounds: *rounds,
             units: batch * groups,
             keys,
             depth,

@@ -8,12 +8,14 @@
 //! Neither copies keys or values. Blocks are cut by sizes alone, so the thread count changes no bits.
 #![allow(rustdoc::private_intra_doc_links)]
 
+mod chunk;
 mod fetch;
 mod job;
 mod panel;
 mod past;
 mod product;
 mod rotary;
+mod rounded;
 mod span;
 mod streamed;
 #[cfg(test)]
@@ -96,6 +98,8 @@ pub struct Attention<'a> {
     pub extents: &'a [Extent],
     /// For each head, the score of one more key, whose value is zero.
     pub sinks: Option<&'a [f32]>,
+    /// Whether products may run in `i16` where that is faster, at an error of about 3e-4 of a typical result.
+    pub rounds: bool,
 }
 
 impl Attention<'_> {

@@ -8,6 +8,8 @@ use std::ops::Range;
 use super::fetch::Fetcher;
 use super::job::{Job, Row};
 use super::product::{Epilogue, Product};
+use super::rounded::{FULL_WEIGHT, Rounded, pair, round_queries};
+use crate::Isa;
 use crate::math::functions::{exp_nonpositive, tanh};
 use crate::matmul::block::Rows;
 use crate::simd::{F32, MAX_LANES, Simd};
@@ -30,6 +32,10 @@ pub(super) struct Panel<'a> {
     started: bool,
     /// `[depth][width]`, scaled.
     queries: &'a mut [f32],
+    /// The same as `i16`, what a step of each is worth, and the greatest norm of a key that they may meet.
+    rounded_queries: &'a mut [f32],
+    query_steps: &'a mut [f32],
+    max_key_norm: f32,
     /// `[value depth][width]`: the weighted sums of values.
     totals: &'a mut [f32],
     /// Each row's greatest score so far, which its weights are relative to.
@@ -43,7 +49,7 @@ pub(super) struct Panel<'a> {
 impl<'a> Panel<'a> {
     /// The working memory that a panel takes.
     pub fn floats_per_row(job: &Job) -> usize {
-        job.depth + job.value_depth + 4
+        job.depth + job.depth.div_ceil(2) + job.value_depth + 5
     }
 
     /// The panel of `lanes` of a unit's rows. It takes its memory from the front of `room`.
@@ -52,6 +58,7 @@ impl<'a> Panel<'a> {
         let rows = job.rows_in(unit, lanes.start..lanes.end.min(job.rows())).into_vec();
         let mut take = |len: usize| room.split_off_mut(..len * width).expect("the room is large enough");
         let (queries, totals, peaks, sums) = (take(job.depth), take(job.value_depth), take(1), take(1));
+        let (rounded_queries, query_steps) = (take(job.depth.div_ceil(2)), take(1));
         let bounds: &mut [i32] = bytemuck::cast_slice_mut(take(2));
         let (mut seen_by_any, mut seen_by_all) = (job.keys..0, 0..job.keys);
         for lane in 0..width {
@@ -73,6 +80,9 @@ impl<'a> Panel<'a> {
             started: false,
             rows,
             queries,
+            rounded_queries,
+            query_steps,
+            max_key_norm: 0.0,
             totals,
             peaks,
             sums,
@@ -103,7 +113,7 @@ impl<'a> Panel<'a> {
 
     /// Reads the queries, which comes before any keys.
     #[inline(always)]
-    pub fn load_queries<S: Simd>(&mut self, s: S) {
+    pub fn load_queries<S: Simd>(&mut self, s: S, rounds: bool) {
         let (depth, scale) = (self.job.depth, self.job.scoring.scale);
         for lane in (0..self.width).step_by(S::LANES) {
             for first in (0..depth).step_by(S::LANES) {
@@ -116,42 +126,72 @@ impl<'a> Panel<'a> {
                 }
             }
         }
+        if rounds {
+            self.max_key_norm = round_queries(s, self.queries, self.rounded_queries, self.query_steps);
+        }
     }
 
     /// Takes in the keys and values of one block, with `scores` as working memory.
     #[inline(always)]
-    pub fn attend<S: Simd>(&mut self, s: S, block: Range<usize>, scores: &mut [f32], fetcher: &mut Fetcher) {
+    pub fn attend<S: Simd>(
+        &mut self,
+        s: S,
+        isa: Isa,
+        block: Range<usize>,
+        rounded: Option<Rounded>,
+        scores: &mut [f32],
+        fetcher: &mut Fetcher,
+    ) {
         let keys = block.start.max(self.seen_by_any.start)..block.end.min(self.seen_by_any.end);
         if keys.is_empty() {
             return;
         }
-        let (job, width, count) = (self.job, self.width, keys.len());
-        let (key_stride, value_stride) = (job.key.row_stride(), job.value.row_stride());
+        let rounded = rounded.filter(|Rounded { layout, data }| data[layout.norm] < self.max_key_norm);
+        // Rounded values come in pairs.
+        let keys = keys.start - if rounded.is_some() { (keys.start - block.start) % 2 } else { 0 }..keys.end;
+        let (job, width, count, skipped) = (self.job, self.width, keys.len(), keys.start - block.start);
         let is_cut = keys.start < self.seen_by_all.start || keys.end > self.seen_by_all.end;
         let is_adjusted = is_cut || self.biased || job.scoring.cap.is_some();
-        let (scores, mut old_peaks) = (&mut scores[..count * width], [0.0; MAX_WIDTH]);
-        old_peaks[..width].copy_from_slice(self.peaks);
+        let (scores, mut block_peaks) = (&mut scores[..count * width], [f32::MIN; MAX_WIDTH]);
 
-        let left = Rows::strided(self.key.wrapping_add(keys.start * key_stride), count, key_stride, job.depth);
-        let epilogue = if is_adjusted { Epilogue::Nothing } else { Epilogue::Raise(self.peaks) };
-        // SAFETY: the keys lie in their operand.
-        unsafe { Product { left, right: self.queries, width, output: scores, epilogue }.run(s, fetcher) };
+        let (key, value) = (job.key.row_stride(), job.value.row_stride());
+        let (left, right, steps) = match rounded {
+            None => {
+                (Rows::strided(self.key.wrapping_add(keys.start * key), count, key, job.depth), &*self.queries, None)
+            }
+            Some(Rounded { layout, data }) => (
+                Rows::strided(data[skipped * layout.key_words..].as_ptr(), count, layout.key_words, layout.key_words),
+                &*self.rounded_queries,
+                Some([&data[layout.key_steps + skipped..], &*self.query_steps]),
+            ),
+        };
+        let epilogue = if is_adjusted { Epilogue::Nothing } else { Epilogue::Raise(&mut block_peaks) };
+        // SAFETY: the keys lie in their operand, or in the block.
+        unsafe { Product { left, right, width, output: scores, epilogue, steps }.run(isa, fetcher) };
         if is_adjusted {
-            self.adjust(s, keys.clone(), scores);
+            self.adjust(s, keys.clone(), scores, &mut block_peaks);
         }
-        let shrinks = self.weigh(s, &old_peaks, scores);
 
-        let left = Rows::strided(self.value.wrapping_add(keys.start * value_stride), job.value_depth, 1, count);
+        let [shrinks, weight_steps] = self.weigh(s, &block_peaks, rounded.is_some(), scores);
+        let (start, len, step, steps) = match rounded {
+            None => (self.value.wrapping_add(keys.start * value), count, value, None),
+            Some(Rounded { layout, data }) => (
+                data[layout.values + skipped / 2 * job.value_depth..].as_ptr(),
+                count.div_ceil(2),
+                job.value_depth,
+                Some([&data[layout.value_steps..], &weight_steps]),
+            ),
+        };
+        let left = Rows { step, ..Rows::strided(start, job.value_depth, 1, len) };
         let epilogue = if self.started { Epilogue::Add(&shrinks) } else { Epilogue::Nothing };
-        let (left, output) = (Rows { step: value_stride, ..left }, &mut *self.totals);
-        // SAFETY: the values lie in their operand.
-        unsafe { Product { left, right: scores, width, output, epilogue }.run(s, fetcher) };
+        // SAFETY: the values lie in their operand, or in the block.
+        unsafe { Product { left, right: scores, width, output: self.totals, epilogue, steps }.run(isa, fetcher) };
         self.started = true;
     }
 
-    /// Applies the cap, the mask and the spans, and raises the peaks.
+    /// Applies the cap, the mask and the spans, and finds the peaks.
     #[inline(always)]
-    fn adjust<S: Simd>(&mut self, s: S, keys: Range<usize>, scores: &mut [f32]) {
+    fn adjust<S: Simd>(&self, s: S, keys: Range<usize>, scores: &mut [f32], peaks: &mut [f32]) {
         if let Some(cap) = self.job.scoring.cap {
             for scores in scores.chunks_exact_mut(S::LANES) {
                 (tanh(s.load(scores) * cap.recip()) * cap).store(scores);
@@ -170,33 +210,57 @@ impl<'a> Panel<'a> {
                 }
             }
             let (start, end) = (s.load_i32(&self.bounds[lane..]), s.load_i32(&self.bounds[self.width + lane..]));
-            let mut peak = s.load(&self.peaks[lane..]);
+            let mut peak = s.load(&peaks[lane..]);
             for (key, scores) in keys.clone().zip(scores.chunks_exact_mut(self.width)) {
                 let is_seen = end.gt(key as i32) & !start.gt(key as i32);
                 let score = is_seen.select(s.load(&scores[lane..]), f32::NEG_INFINITY);
                 score.store(&mut scores[lane..]);
                 peak = score.max(peak);
             }
-            peak.store(&mut self.peaks[lane..]);
+            peak.store(&mut peaks[lane..]);
         }
     }
 
-    /// Turns scores into weights relative to the new peaks. Returns the factors of what was relative to the old ones.
+    /// Turns a block's scores into weights, and raises the peaks.
+    ///
+    /// Returns the factors of what was relative to the old peaks, and what a step of a rounded weight is worth.
     #[inline(always)]
-    fn weigh<S: Simd>(&mut self, s: S, old_peaks: &[f32], scores: &mut [f32]) -> [f32; MAX_WIDTH] {
-        let (width, mut shrinks) = (self.width, [0.0; MAX_WIDTH]);
+    fn weigh<S: Simd>(&mut self, s: S, block_peaks: &[f32], rounds: bool, scores: &mut [f32]) -> [[f32; MAX_WIDTH]; 2] {
+        let (width, count) = (self.width, scores.len() / self.width);
+        let [mut shrinks, mut steps] = [[0.0; MAX_WIDTH]; 2];
         for lane in (0..width).step_by(S::LANES) {
-            let (peak, mut sum) = (s.load(&self.peaks[lane..]), s.zero());
-            for scores in scores.chunks_exact_mut(width) {
-                let weight = exp_nonpositive(s.load(&scores[lane..]) - peak);
-                weight.store(&mut scores[lane..]);
-                sum += weight;
+            let (old_peak, block_peak) = (s.load(&self.peaks[lane..]), s.load(&block_peaks[lane..]));
+            let (peak, mut sum) = (block_peak.max(old_peak), s.zero());
+            let column = scores[lane..].as_mut_ptr();
+            // SAFETY: each of the `count` rows of `scores` has this vector of lanes.
+            unsafe {
+                if rounds {
+                    for word in 0..count.div_ceil(2) {
+                        let low = exp_nonpositive(s.read(column.add(2 * word * width)) - block_peak);
+                        let high = match 2 * word + 1 < count {
+                            true => exp_nonpositive(s.read(column.add((2 * word + 1) * width)) - block_peak),
+                            false => s.zero(),
+                        };
+                        pair(low * FULL_WEIGHT, high * FULL_WEIGHT).write(column.add(word * width));
+                        sum += low + high;
+                    }
+                    let share = exp_nonpositive(block_peak - peak);
+                    (share * FULL_WEIGHT.recip()).store(&mut steps[lane..]);
+                    sum *= share;
+                } else {
+                    for key in 0..count {
+                        let weight = exp_nonpositive(s.read(column.add(key * width)) - peak);
+                        weight.write(column.add(key * width));
+                        sum += weight;
+                    }
+                }
             }
-            let shrink = exp_nonpositive(s.load(&old_peaks[lane..]) - peak);
+            let shrink = exp_nonpositive(old_peak - peak);
             shrink.store(&mut shrinks[lane..]);
+            peak.store(&mut self.peaks[lane..]);
             s.load(&self.sums[lane..]).mul_add(shrink, sum).store(&mut self.sums[lane..]);
         }
-        shrinks
+        [shrinks, steps]
     }
 
     /// Writes the rows of the output.

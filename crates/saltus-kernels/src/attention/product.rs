@@ -5,13 +5,30 @@ use crate::matmul::Format;
 use crate::matmul::block::Rows;
 use crate::matmul::micro::{Depth, Lookahead, Operands, sums};
 use crate::matmul::panels::Panel;
-use crate::simd::{F32, Simd};
+use crate::simd::Simd;
+use crate::{Isa, dispatch};
 
 /// The rows of the tiles that finish a product whose rows do not fill taller ones.
 const SHORT: usize = 4;
 
 struct Floats;
 impl Operands for Floats {}
+
+#[cfg(target_arch = "x86_64")]
+struct Int16Pairs;
+#[cfg(target_arch = "x86_64")]
+impl Operands for Int16Pairs {
+    const INTEGER: bool = true;
+
+    #[inline(always)]
+    fn add_product<S: Simd>(
+        sum: crate::simd::I32<S>,
+        a: crate::simd::I32<S>,
+        b: crate::simd::I32<S>,
+    ) -> crate::simd::I32<S> {
+        sum.dot_i16(a, b)
+    }
+}
 
 /// What is done with each column of a product, besides storing it.
 pub(super) enum Epilogue<'a> {
@@ -29,32 +46,54 @@ pub(super) struct Product<'a> {
     pub width: usize,
     pub output: &'a mut [f32],
     pub epilogue: Epilogue<'a>,
+    /// If the operands are pairs of `i16`: what a step is worth in each row, and in each column.
+    pub steps: Option<[&'a [f32]; 2]>,
 }
 
 impl Product<'_> {
     /// # Safety
     /// The rows of the left operand are readable.
-    #[inline(always)]
-    pub unsafe fn run<S: Simd>(&mut self, s: S, fetcher: &mut Fetcher) {
+    pub unsafe fn run(&mut self, isa: Isa, fetcher: &mut Fetcher) {
         assert!(self.right.len() >= self.left.len * self.width && self.output.len() >= self.left.count * self.width);
+        assert!(self.steps.is_none_or(|[rows, columns]| rows.len() >= self.left.count && columns.len() >= self.width));
+        #[cfg(target_arch = "x86_64")]
+        macro_rules! rounded {
+            ($token:ty) => {
+                crate::with_token!($token, |s| self.any_width::<_, Int16Pairs>(s, fetcher))
+            };
+        }
         // SAFETY: the caller's promise, and the other operands were just checked.
-        s.outlined(
-            #[inline(always)]
-            |s| unsafe {
-                match self.width / S::LANES {
-                    1 => self.tiles::<S, 8, 1>(s, fetcher),
-                    2 if S::REGISTERS < 32 => self.tiles::<S, 6, 2>(s, fetcher),
-                    2 => self.tiles::<S, 8, 2>(s, fetcher),
-                    3 if S::REGISTERS >= 32 => self.tiles::<S, 8, 3>(s, fetcher),
-                    4 if S::REGISTERS >= 32 => self.tiles::<S, 6, 4>(s, fetcher),
-                    _ => unreachable!("a panel fits the registers"),
-                }
-            },
-        );
+        unsafe {
+            match isa {
+                _ if self.steps.is_none() => dispatch!(isa, |s| self.any_width::<_, Floats>(s, fetcher)),
+                #[cfg(target_arch = "x86_64")]
+                Isa::Avx512Vnni => rounded!(crate::simd::Avx512<true>),
+                #[cfg(target_arch = "x86_64")]
+                Isa::Avx2Vnni => rounded!(crate::simd::Avx2<true>),
+                #[cfg(target_arch = "x86_64")]
+                Isa::Avx2 => rounded!(crate::simd::Avx2<false>),
+                _ => unreachable!("{isa} gains nothing from i16, so nothing is rounded"),
+            }
+        }
     }
 
     #[inline(always)]
-    unsafe fn tiles<S: Simd, const R: usize, const V: usize>(&mut self, s: S, fetcher: &mut Fetcher) {
+    unsafe fn any_width<S: Simd, O: Operands>(&mut self, s: S, fetcher: &mut Fetcher) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.width / S::LANES {
+                1 => self.tiles::<S, O, 8, 1>(s, fetcher),
+                2 if S::REGISTERS < 32 => self.tiles::<S, O, 6, 2>(s, fetcher),
+                2 => self.tiles::<S, O, 8, 2>(s, fetcher),
+                3 if S::REGISTERS >= 32 => self.tiles::<S, O, 8, 3>(s, fetcher),
+                4 if S::REGISTERS >= 32 => self.tiles::<S, O, 6, 4>(s, fetcher),
+                _ => unreachable!("a panel fits the registers"),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn tiles<S: Simd, O: Operands, const R: usize, const V: usize>(&mut self, s: S, fetcher: &mut Fetcher) {
         let mut row = 0;
         while row < self.left.count {
             fetcher.advance();
@@ -62,8 +101,8 @@ impl Product<'_> {
             // SAFETY: the caller's promise.
             row += unsafe {
                 match left <= SHORT || left > R && left <= 2 * SHORT {
-                    true => self.tile::<S, SHORT, V>(s, row),
-                    false => self.tile::<S, R, V>(s, row),
+                    true => self.tile::<S, O, SHORT, V>(s, row),
+                    false => self.tile::<S, O, R, V>(s, row),
                 }
             };
         }
@@ -72,7 +111,7 @@ impl Product<'_> {
     /// Makes the `R` rows from `first` on, as far as there are any, and returns `R`.
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "plain loops over constants are what unrolls reliably")]
-    unsafe fn tile<S: Simd, const R: usize, const V: usize>(&mut self, s: S, first: usize) -> usize {
+    unsafe fn tile<S: Simd, O: Operands, const R: usize, const V: usize>(&mut self, s: S, first: usize) -> usize {
         let (width, last) = (V * S::LANES, self.left.count - 1 - first);
         let panel =
             Panel { start: self.right.as_ptr().cast(), row_bytes: width * size_of::<f32>(), format: Format::F32 };
@@ -82,11 +121,17 @@ impl Product<'_> {
         // SAFETY: the caller's promise. Rows past the last repeat it, so they write the same values to the same place.
         unsafe {
             let left = Rows { offsets: None, ..self.left };
-            let sums = sums::<S, Floats, R, V>(s, &left, first..left.count, depth, panel, &mut ahead);
+            let sums = sums::<S, O, R, V>(s, &left, first..left.count, depth, panel, &mut ahead);
+            let [row_steps, column_steps] = self.steps.unwrap_or_default().map(<[f32]>::as_ptr);
             for v in 0..V {
-                let (lane, mut column): (_, [F32<S>; R]) = (v * S::LANES, [s.zero(); R]);
+                let (lane, mut column) = (v * S::LANES, [s.zero(); R]);
                 for r in 0..R {
-                    column[r] = sums[r][v].bits_as_f32();
+                    column[r] = match O::INTEGER {
+                        true => {
+                            sums[r][v].to_f32() * *row_steps.add(first + r.min(last)) * s.read(column_steps.add(lane))
+                        }
+                        false => sums[r][v].bits_as_f32(),
+                    };
                 }
                 match &mut self.epilogue {
                     Epilogue::Nothing => {}

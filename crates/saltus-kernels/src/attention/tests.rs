@@ -63,6 +63,44 @@ fn scorings() -> impl Strategy<Value = Scoring> {
     )
 }
 
+/// The rounded and the exact result of one head that is large enough to round, once `change` has had its operands.
+fn rounded_and_exact(isa: Isa, window: Window, change: impl Fn(&mut [Vec<f32>; 3])) -> [Vec<f32>; 2] {
+    const SHAPE: [usize; 4] = [1, 1, 101, 33];
+    let mut data = [1, 2, 3].map(|seed| noise(SHAPE.iter().product(), seed << 20));
+    change(&mut data);
+    let [query, key, value] = data.each_ref().map(|operand| View::contiguous(operand, &SHAPE));
+    let scoring = Scoring { scale: 0.2, cap: None, window, undefined: Undefined::Nan };
+    let extents = &[Extent { keys: SHAPE[2], first_query: 0 }];
+    [true, false].map(|rounds| {
+        let attention = Attention { scoring, query: query.clone(), mask: None, extents, sinks: None, rounds };
+        let mut output = vec![0.0; query.len()];
+        attention.run(Cpu { isa, threads: 2 }, [key.clone(), value.clone()], ViewMut::contiguous(&mut output, &SHAPE));
+        output
+    })
+}
+
+#[test]
+fn rounded_products_are_close_and_cannot_overflow() {
+    for isa in Isa::available() {
+        let windowed = rounded_and_exact(isa, Window { before: Some(21), after: Some(4) }, |_| {});
+        let level = rounded_and_exact(isa, Window::default(), |data| data.iter_mut().for_each(|all| all.fill(1.5)));
+        assert_eq!(windowed[0] != windowed[1], matches!(isa, Isa::Avx512Vnni | Isa::Avx2Vnni | Isa::Avx2));
+        for [rounded, exact] in [windowed, level] {
+            assert!(rounded.iter().zip(&exact).all(|(a, b)| (a - b).abs() < 2e-3), "{isa}");
+        }
+    }
+}
+
+#[test]
+fn operands_that_would_round_badly_stay_in_floats() {
+    for (operand, outlier) in [(0, 1e4), (0, f32::NAN), (1, 1e4), (1, f32::INFINITY), (2, 1e7), (2, f32::NAN)] {
+        let [rounded, exact] = rounded_and_exact(Isa::best(), Window::default(), |data| {
+            data[operand].iter_mut().step_by(if operand == 2 { 33 * 72 } else { 33 }).for_each(|x| *x = outlier);
+        });
+        assert!(rounded.iter().zip(&exact).all(|(a, b)| a.to_bits() == b.to_bits()), "{operand}: {outlier}");
+    }
+}
+
 proptest! {
     #![proptest_config(config(60))]
 
@@ -89,7 +127,7 @@ proptest! {
         let extent = |keys: usize| Extent { keys, first_query: keys as i64 - queries as i64 };
         let extents: Vec<_> = (1..=if is_ragged { batch } else { 1 }).map(|entry| extent(keys / entry)).collect();
         let sinks = noise(heads, !seed);
-        let attention = Attention { scoring, query, mask, extents: &extents, sinks: has_sinks.then_some(&sinks) };
+        let attention = Attention { scoring, query, mask, extents: &extents, sinks: has_sinks.then_some(&sinks), rounds: false };
         let (memory, layout) = ([key, value], projected([batch, heads, queries, value_depth]));
         let rows = (0..batch * heads * queries).map(|row| [row / (heads * queries), row / queries % heads, row % queries]);
         let expected: Vec<f64> = rows.flat_map(|row| reference(&attention, &memory, row)).collect();

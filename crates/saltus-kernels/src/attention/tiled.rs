@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use super::fetch::Fetcher;
+use super::fetch::{Fetcher, Strip};
 use super::job::Job;
 use super::panel::Panel;
+use super::rounded::{self, BlockLayout, Rounded};
 use crate::simd::dispatch;
 use crate::threads::with_scratch;
 use crate::{Cpu, Isa};
@@ -35,6 +36,8 @@ struct Cut<'a> {
     vectors: usize,
     panels: usize,
     tasks: usize,
+    /// The rounded blocks of every unit, if there are any.
+    rounded: Option<(BlockLayout, &'a [f32])>,
 }
 
 pub(super) fn run(cpu: Cpu, job: &Job) {
@@ -45,9 +48,24 @@ pub(super) fn run(cpu: Cpu, job: &Job) {
     let (vectors, panels) = (job.rows().div_ceil(isa.lanes()), job.rows().div_ceil(width));
     let wanted = if cpu.threads > 1 { (cpu.threads * TASKS_PER_THREAD).div_ceil(job.units) } else { 1 };
     let tasks = wanted.clamp(job.rows().div_ceil(TASK_ROWS), panels);
-    let cut = Cut { isa, job, width, block_keys, vectors, panels, tasks };
     let scratch_len = width * (block_keys + panels.div_ceil(tasks) * Panel::floats_per_row(job));
-    cpu.for_each(job.units * tasks, |task| with_scratch(scratch_len, |scratch| cut.run(task, scratch)));
+    let run = |rounded: Option<(BlockLayout, &[f32])>| {
+        let cut = Cut { isa, job, width, block_keys, vectors, panels, tasks, rounded };
+        cpu.for_each(job.units * tasks, |task| with_scratch(scratch_len, |scratch| cut.run(task, scratch)));
+    };
+    if !rounded::suits(isa, job) {
+        return run(None);
+    }
+    let (layout, blocks) = (BlockLayout::new(job, block_keys), job.keys.div_ceil(block_keys));
+    with_scratch(job.units * blocks * layout.len, |data: &mut [f32]| {
+        cpu.for_each_chunk(data, layout.len, |index, block| {
+            let start = index % blocks * block_keys;
+            let strips = job.memory_strips(index / blocks, start..job.keys.min(start + block_keys));
+            // SAFETY: the strips lie in the job's operands.
+            dispatch!(isa, |s| unsafe { layout.fill(s, strips, block) });
+        });
+        run(Some((layout, data)));
+    });
 }
 
 impl Cut<'_> {
@@ -62,6 +80,21 @@ impl Cut<'_> {
         start(panels.start)..start(panels.end)
     }
 
+    /// The rounded block of a unit that starts at `key`, if there is one.
+    fn rounded(&self, unit: usize, key: usize) -> Option<Rounded<'_>> {
+        let (layout, data) = self.rounded.as_ref()?;
+        let index = unit * self.job.keys.div_ceil(self.block_keys) + key / self.block_keys;
+        Some(Rounded { layout, data: data.get(index * layout.len..(index + 1) * layout.len)? })
+    }
+
+    /// Where a block is read.
+    fn strips(&self, unit: usize, block: Range<usize>) -> [Strip; 2] {
+        let Some(Rounded { layout, data }) = self.rounded(unit, block.start) else {
+            return self.job.memory_strips(unit, block);
+        };
+        [&data[..layout.values], &data[layout.values..]].map(Strip::of)
+    }
+
     fn run(&self, task: usize, scratch: &mut [f32]) {
         let (job, block_keys, (unit, indices)) = (self.job, self.block_keys, self.locate(task));
         let (scores, mut room) = scratch.split_at_mut(self.width * block_keys);
@@ -74,25 +107,27 @@ impl Cut<'_> {
             .peekable();
         let mut fetcher = Fetcher::default();
         if let Some(first) = blocks.peek() {
-            job.memory_strips(unit, first.clone()).into_iter().for_each(|mut strip| strip.fetch(TILE_KEYS));
-            fetcher.0.extend(job.memory_strips(unit, (first.start + TILE_KEYS).min(first.end)..first.end));
+            self.strips(unit, first.clone()).into_iter().for_each(|mut strip| {
+                strip.fetch(TILE_KEYS);
+                fetcher.0.push_back(strip);
+            });
         }
         dispatch!(self.isa, |s| for panel in &mut panels {
-            panel.load_queries(s);
+            panel.load_queries(s, self.rounded.is_some());
         });
         while let Some(block) = blocks.next() {
             match blocks.peek() {
-                Some(next) => fetcher.0.extend(job.memory_strips(unit, next.clone())),
+                Some(next) => fetcher.0.extend(self.strips(unit, next.clone())),
                 None => fetcher.0.extend(job.output_strips(unit, self.lanes(indices.clone()))),
             }
             // A thread's next task is usually the next one.
             if block.end == end {
                 let (unit, panels) = self.locate(task + 1);
                 fetcher.0.extend(job.query_strips(unit, self.lanes(panels)));
-                fetcher.0.extend(job.memory_strips(unit, 0..block_keys.min(job.keys)));
+                fetcher.0.extend(self.strips(unit, 0..block_keys.min(job.keys)));
             }
             dispatch!(self.isa, |s| for panel in &mut panels {
-                panel.attend(s, block.clone(), scores, &mut fetcher);
+                panel.attend(s, self.isa, block.clone(), self.rounded(unit, block.start), scores, &mut fetcher);
             });
             fetcher.0.clear();
         }

@@ -120,6 +120,38 @@ impl Attention {
         lengths.as_slice()?.iter().map(extent).collect()
     }
 
+    fn attend(&self, call: &mut Call, rounds: bool) -> Result<()> {
+        let (cpu, output, keys) = (call.cpu(), call.output(0)?.typed::<f32>()?, self.key_count(call)?);
+        let (query, &[batch, heads, queries, _]) = (call.input(Self::QUERY)?, output.shape()) else {
+            bail!(Internal, "attention gives a result of rank 4");
+        };
+        let (depth, extents) = (query.shape()[3], self.extents(call, keys, queries)?);
+        let mask = call.optional(Self::MASK).map(|mask| spread_over_keys(call, mask, keys)).transpose()?;
+        let mask = mask.as_ref().map(|mask| {
+            let view = mask.view();
+            broadcast_to(view.typed()?, [batch, heads, queries, view.shape().last().copied().unwrap_or(1).min(keys)])
+        });
+        let sinks = call.optional(Self::SINKS).map(|sinks| sinks.as_slice::<f32>()).transpose()?;
+        let sinks: Option<Vec<f32>> = sinks.map(|sinks| sinks.iter().copied().cycle().take(heads).collect());
+        let attention = kernel::Attention {
+            scoring: Scoring {
+                scale: self.scale_at(depth),
+                cap: self.cap,
+                window: self.window,
+                undefined: self.undefined,
+            },
+            query: broadcast_to(query.typed()?, [batch, heads, queries, depth])?,
+            mask: mask.transpose()?,
+            extents: &extents,
+            sinks: sinks.as_deref(),
+            rounds,
+        };
+        match self.cache {
+            Cache::None => cache::attend(cpu, &attention, [call.input(Self::KEY)?, call.input(Self::VALUE)?], output),
+            Cache::Appended | Cache::Placed => cache::extend_and_attend(call, &attention, keys, output),
+        }
+    }
+
     /// The number of keys, earlier ones included.
     fn key_count(&self, call: &Call) -> Result<usize> {
         let past_len = call.optional(Self::PAST_KEY).map_or(0, |past| past.shape()[2]);
@@ -171,6 +203,10 @@ impl Op for Attention {
         Ok(outputs)
     }
 
+    fn prepare(&self, _inputs: Facts, prepare: &Prepare) -> Result<Option<Prepared>> {
+        Ok((prepare.precision == Precision::Fast).then(|| Prepared::new(Rounding(*self), [])))
+    }
+
     fn flops(&self, inputs: Facts, outputs: &[Fact]) -> u64 {
         let size = |fact: Option<&Fact>, axis| fact.and_then(|fact| fact.size(axis)).unwrap_or(0) as u64;
         let (output, key) = (outputs.first(), outputs.get(1).or(inputs.optional(Self::KEY)));
@@ -186,38 +222,32 @@ impl Kernel for Attention {
     }
 
     fn run(&self, call: &mut Call) -> Result<()> {
-        let (cpu, output, keys) = (call.cpu(), call.output(0)?.typed::<f32>()?, self.key_count(call)?);
-        let (query, &[batch, heads, queries, _]) = (call.input(Self::QUERY)?, output.shape()) else {
-            bail!(Internal, "attention gives a result of rank 4");
-        };
-        let (depth, extents) = (query.shape()[3], self.extents(call, keys, queries)?);
-        let mask = call.optional(Self::MASK).map(|mask| spread_over_keys(call, mask, keys)).transpose()?;
-        let mask = mask.as_ref().map(|mask| {
-            let view = mask.view();
-            broadcast_to(view.typed()?, [batch, heads, queries, view.shape().last().copied().unwrap_or(1).min(keys)])
-        });
-        let sinks = call.optional(Self::SINKS).map(|sinks| sinks.as_slice::<f32>()).transpose()?;
-        let sinks: Option<Vec<f32>> = sinks.map(|sinks| sinks.iter().copied().cycle().take(heads).collect());
-        let attention = kernel::Attention {
-            scoring: Scoring {
-                scale: self.scale_at(depth),
-                cap: self.cap,
-                window: self.window,
-                undefined: self.undefined,
-            },
-            query: broadcast_to(query.typed()?, [batch, heads, queries, depth])?,
-            mask: mask.transpose()?,
-            extents: &extents,
-            sinks: sinks.as_deref(),
-        };
-        match self.cache {
-            Cache::None => cache::attend(cpu, &attention, [call.input(Self::KEY)?, call.input(Self::VALUE)?], output),
-            Cache::Appended | Cache::Placed => cache::extend_and_attend(call, &attention, keys, output),
-        }
+        self.attend(call, false)
     }
 
     fn supplies(&self, output: usize) -> bool {
         output > 0
+    }
+}
+
+/// An attention whose products may run in `i16`.
+struct Rounding(Attention);
+
+impl Kernel for Rounding {
+    fn arrange(&self, arrangement: &mut Arrangement) {
+        self.0.arrange(arrangement);
+    }
+
+    fn run(&self, call: &mut Call) -> Result<()> {
+        self.0.attend(call, true)
+    }
+
+    fn supplies(&self, output: usize) -> bool {
+        self.0.supplies(output)
+    }
+
+    fn describe(&self) -> String {
+        "int16 where it gains".into()
     }
 }
 

@@ -49,8 +49,7 @@ impl Chunk {
         ahead: &mut [Strip; 2],
     ) {
         let (rows, part_len, [mut keys_ahead, mut values_ahead]) = (&rows[..R], parts.len() / R, *ahead);
-        let seen =
-            |all: Range<usize>, row: &Row| all.start.min(row.span.start as usize)..all.end.max(row.span.end as usize);
+        let seen = |all: Range<usize>, row: &Row| all.start.min(row.span.start)..all.end.max(row.span.end);
         let seen = rows.iter().fold(job.keys..0, seen);
         let keys = seen.start.max(self.keys.start)..seen.end.min(self.keys.end);
         let [key, value] =
@@ -86,7 +85,7 @@ fn weigh<S: Simd>(s: S, job: &Job, row: &Row, keys: Range<usize>, weights: &mut 
         if let Some(cap) = job.scoring.cap {
             scores = tanh(scores * cap.recip()) * cap;
         }
-        if row.span.biased {
+        if row.biased {
             // SAFETY: spans end within the mask.
             scores += unsafe { s.read_partial(row.mask.add(key), keys.end - key) };
         }

@@ -51,20 +51,32 @@ impl Strip {
 }
 
 /// The strips that will be needed, in order.
-#[derive(Default)]
-pub(super) struct Fetcher(pub VecDeque<Strip>);
+pub(super) struct Fetcher {
+    pub strips: VecDeque<Strip>,
+    /// The rows that each call of [`Fetcher::advance`] asks for.
+    pace: usize,
+}
 
 impl Fetcher {
-    /// As many rows as arrive while one tile of a product is summed.
-    const ROWS: usize = 6;
+    pub fn new() -> Self {
+        Self { strips: VecDeque::with_capacity(16), pace: 0 }
+    }
+
+    /// Spreads the strips over about this many calls of [`Fetcher::advance`].
+    pub fn spread(&mut self, calls: usize) {
+        self.pace = self.strips.iter().map(|strip| strip.count).sum::<usize>().div_ceil(calls.max(1));
+    }
 
     #[inline(always)]
     pub fn advance(&mut self) {
-        if let Some(strip) = self.0.front_mut() {
-            strip.fetch(Self::ROWS);
-            if strip.count == 0 {
-                self.0.pop_front();
+        let mut rows = self.pace;
+        while let Some(strip) = self.strips.front_mut() {
+            if strip.count > rows {
+                return strip.fetch(rows);
             }
+            rows -= strip.count;
+            strip.fetch(strip.count);
+            self.strips.pop_front();
         }
     }
 }

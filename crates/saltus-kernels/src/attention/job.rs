@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use smallvec::SmallVec;
-
 use super::fetch::Strip;
 use super::span::{Span, Spans};
 use super::{Attention, Scoring, Undefined};
@@ -53,6 +51,8 @@ pub(super) struct Row {
     pub mask: *const f32,
     pub output: *mut f32,
     pub span: Span,
+    /// Whether the mask holds anything but zeros in the span.
+    pub biased: bool,
     /// The softmax before any key: its greatest score, which is never -∞, and the sum of its weights.
     pub start: (f32, f32),
 }
@@ -134,17 +134,19 @@ impl<'a> Job<'a> {
     }
 
     /// Some rows of a unit.
-    pub fn rows_in(&self, unit: usize, rows: Range<usize>) -> SmallVec<[Row; 8]> {
-        let ((batch, group), mut found) = (self.locate(unit), SmallVec::with_capacity(rows.len()));
+    pub fn rows_in(&self, unit: usize, rows: Range<usize>) -> Vec<Row> {
+        let ((batch, group), mut found) = (self.locate(unit), Vec::with_capacity(rows.len()));
         let (mut query, mut member) = (rows.start / self.group_size, rows.start % self.group_size);
         for _ in rows {
             let head = group * self.group_size + member;
             let sink = self.sinks.map(|sinks| sinks[head]).filter(|&sink| sink != f32::NEG_INFINITY);
+            let (span, biased) = self.spans.get(batch, head, query);
             found.push(Row {
                 query: self.query.row(batch, head, query),
                 mask: self.mask.map_or(std::ptr::null(), |mask| mask.row(batch, head, query)),
                 output: self.output.row(batch, head, query),
-                span: self.spans.get(batch, head, query),
+                span,
+                biased,
                 start: sink.map_or((f32::MIN, 0.0), |sink| (sink, 1.0)),
             });
             (query, member) = if member + 1 < self.group_size { (query, member + 1) } else { (query + 1, 0) };

@@ -5,7 +5,8 @@
 //! - many queries take the [`tiled`] path, with one query in each lane and a softmax that is kept up block by block;
 //! - a few queries, as in decoding, take the [`streamed`] path, which is bound by reading the keys and values.
 //!
-//! Neither copies keys or values. Blocks are cut by sizes alone, so the thread count changes no bits.
+//! Neither copies keys or values, unless they are [`rounded`] to `i16`. Blocks are cut by sizes alone, so the thread
+//! count changes no bits.
 #![allow(rustdoc::private_intra_doc_links)]
 
 mod chunk;
@@ -53,10 +54,11 @@ impl Window {
     /// The keys that query number `query` may see.
     #[inline]
     pub fn keys(self, extent: Extent, query: usize) -> Range<usize> {
-        let position = i128::from(extent.first_query) + query as i128;
-        let clamped = |key: i128| key.clamp(0, extent.keys as i128) as usize;
-        let start = self.before.map_or(0, |before| clamped(position - before as i128));
-        start..self.after.map_or(extent.keys, |after| clamped(position + after as i128 + 1))
+        let position = extent.first_query.saturating_add_unsigned(query as u64);
+        let clamped = |key: i64| (key.max(0) as usize).min(extent.keys);
+        let start = self.before.map_or(0, |before| clamped(position.saturating_sub_unsigned(before as u64)));
+        let end = self.after.map(|after| clamped(position.saturating_add_unsigned(after as u64).saturating_add(1)));
+        start..end.unwrap_or(extent.keys)
     }
 }
 

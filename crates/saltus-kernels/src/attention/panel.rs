@@ -55,7 +55,7 @@ impl<'a> Panel<'a> {
     /// The panel of `lanes` of a unit's rows. It takes its memory from the front of `room`.
     pub fn new(job: &'a Job<'a>, unit: usize, lanes: Range<usize>, room: &mut &'a mut [f32]) -> Self {
         let width = lanes.len();
-        let rows = job.rows_in(unit, lanes.start..lanes.end.min(job.rows())).into_vec();
+        let rows = job.rows_in(unit, lanes.start..lanes.end.min(job.rows()));
         let mut take = |len: usize| room.split_off_mut(..len * width).expect("the room is large enough");
         let (queries, totals, peaks, sums) = (take(job.depth), take(job.value_depth), take(1), take(1));
         let (rounded_queries, query_steps) = (take(job.depth.div_ceil(2)), take(1));
@@ -65,7 +65,7 @@ impl<'a> Panel<'a> {
             let Row { span, start, .. } = rows[lane.min(rows.len() - 1)];
             (peaks[lane], sums[lane]) = start;
             (bounds[lane], bounds[width + lane]) = (span.start as i32, span.end as i32);
-            seen_by_any = seen_by_any.start.min(span.start as usize)..seen_by_any.end.max(span.end as usize);
+            seen_by_any = seen_by_any.start.min(span.start)..seen_by_any.end.max(span.end);
             seen_by_all = span.within(seen_by_all);
         }
         let (batch, group) = job.locate(unit);
@@ -76,7 +76,7 @@ impl<'a> Panel<'a> {
             value: job.value.row(batch, group, 0),
             seen_by_any,
             seen_by_all,
-            biased: rows.iter().any(|row| row.span.biased),
+            biased: rows.iter().any(|row| row.biased),
             started: false,
             rows,
             queries,

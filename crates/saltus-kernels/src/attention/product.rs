@@ -122,13 +122,15 @@ impl Product<'_> {
         unsafe {
             let left = Rows { offsets: None, ..self.left };
             let sums = sums::<S, O, R, V>(s, &left, first..left.count, depth, panel, &mut ahead);
-            let [row_steps, column_steps] = self.steps.unwrap_or_default().map(<[f32]>::as_ptr);
+            let [row_steps, column_steps] = self.steps.unwrap_or([&[]; 2]);
             for v in 0..V {
                 let (lane, mut column) = (v * S::LANES, [s.zero(); R]);
                 for r in 0..R {
                     column[r] = match O::INTEGER {
                         true => {
-                            sums[r][v].to_f32() * *row_steps.add(first + r.min(last)) * s.read(column_steps.add(lane))
+                            sums[r][v].to_f32()
+                                * *row_steps.as_ptr().add(first + r.min(last))
+                                * s.read(column_steps.as_ptr().add(lane))
                         }
                         false => sums[r][v].bits_as_f32(),
                     };

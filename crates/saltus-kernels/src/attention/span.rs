@@ -18,21 +18,19 @@ const TASK_LEN: usize = 16 << 10;
 /// The keys that one query weighs.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Span {
-    pub start: u32,
-    pub end: u32,
-    /// Whether the mask holds anything but zeros for these keys.
-    pub biased: bool,
+    pub start: usize,
+    pub end: usize,
 }
 
 impl Span {
-    fn new(keys: Range<usize>, biased: bool) -> Self {
-        Self { start: keys.start as u32, end: keys.end as u32, biased }
+    fn new(Range { start, end }: Range<usize>) -> Self {
+        Self { start, end }
     }
 
     /// The part of `keys` that is in the span.
     #[inline(always)]
     pub fn within(self, keys: Range<usize>) -> Range<usize> {
-        keys.start.max(self.start as usize)..keys.end.min(self.end as usize)
+        keys.start.max(self.start)..keys.end.min(self.end)
     }
 }
 
@@ -40,8 +38,8 @@ impl Span {
 pub(super) struct Spans<'a> {
     window: Window,
     extents: &'a [Extent],
-    /// One span for each distinct row of the mask; empty if there is no mask.
-    table: Vec<Span>,
+    /// What [`Spans::get`] gives for each distinct row of the mask; empty if there is no mask.
+    table: Vec<(Span, bool)>,
     strides: [usize; 3],
 }
 
@@ -54,7 +52,7 @@ impl<'a> Spans<'a> {
         let sizes =
             [0, 1, 2].map(|axis| if varies[axis] || mask.strides()[axis] != 0 { mask.shape()[axis] } else { 1 });
         let ([_, heads, queries], width, rows) = (sizes, mask.shape()[3], Heads::of(mask));
-        let mut table = vec![Span::default(); sizes.iter().product()];
+        let mut table = vec![(Span::default(), false); sizes.iter().product()];
         let task_rows = TASK_LEN.div_ceil(width.max(1));
         cpu.for_work(table.len() * width / 2).for_each_chunk(&mut table, task_rows, |task, chunk| {
             dispatch!(cpu.isa, |s| for (index, span) in (task * task_rows..).zip(chunk) {
@@ -75,18 +73,19 @@ impl<'a> Spans<'a> {
         self.window.keys(self.extents[batch.min(self.extents.len() - 1)], query)
     }
 
+    /// A query's span, and whether the mask holds anything but zeros in it.
     #[inline]
-    pub fn get(&self, batch: usize, head: usize, query: usize) -> Span {
+    pub fn get(&self, batch: usize, head: usize, query: usize) -> (Span, bool) {
         if self.table.is_empty() {
-            return Span::new(self.visible(batch, query), false);
+            return (Span::new(self.visible(batch, query)), false);
         }
         self.table[batch * self.strides[0] + head * self.strides[1] + query * self.strides[2]]
     }
 }
 
-/// `keys` without those at either end that `mask` removes.
+/// `keys` without those at either end that `mask` removes, and whether it adds anything to the rest.
 #[inline(always)]
-fn trimmed<S: Simd>(s: S, mask: &[f32], keys: Range<usize>) -> Span {
+fn trimmed<S: Simd>(s: S, mask: &[f32], keys: Range<usize>) -> (Span, bool) {
     let (mut start, mut end) = (keys.start, keys.end);
     while end - start >= S::LANES && s.load(&mask[end - S::LANES..]).le(REMOVED).all() {
         end -= S::LANES;
@@ -96,7 +95,7 @@ fn trimmed<S: Simd>(s: S, mask: &[f32], keys: Range<usize>) -> Span {
     }
     if start == end {
         // With no higher bias to lose to, keys at a finite one share the weight.
-        return Span::new(keys, true);
+        return (Span::new(keys), true);
     }
     while end - start >= S::LANES && s.load(&mask[start..]).le(REMOVED).all() {
         start += S::LANES;
@@ -106,8 +105,8 @@ fn trimmed<S: Simd>(s: S, mask: &[f32], keys: Range<usize>) -> Span {
     }
     for chunk in mask[start..end].chunks(S::LANES) {
         if !s.load_partial(chunk).eq(0.0).all() {
-            return Span::new(start..end, true);
+            return (Span::new(start..end), true);
         }
     }
-    Span::new(start..end, false)
+    (Span::new(start..end), false)
 }

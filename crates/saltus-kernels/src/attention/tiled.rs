@@ -13,6 +13,8 @@ use crate::{Cpu, Isa};
 /// The most scores of a panel against a block. They stay in the first-level cache while the values are weighed.
 const BLOCK_SCORES: usize = 6 << 10;
 const MAX_BLOCK_KEYS: usize = 192;
+/// The most rows in a tile of either product.
+const TILE_ROWS: usize = 8;
 /// Blocks are whole tiles of keys.
 const TILE_KEYS: usize = 24;
 /// The most rows that take turns at a block of keys while it is in the cache.
@@ -105,11 +107,11 @@ impl Cut<'_> {
         let mut blocks = (start / block_keys..end.div_ceil(block_keys))
             .map(|block| block * block_keys..end.min((block + 1) * block_keys))
             .peekable();
-        let mut fetcher = Fetcher::default();
+        let mut fetcher = Fetcher::new();
         if let Some(first) = blocks.peek() {
             self.strips(unit, first.clone()).into_iter().for_each(|mut strip| {
                 strip.fetch(TILE_KEYS);
-                fetcher.0.push_back(strip);
+                fetcher.strips.push_back(strip);
             });
         }
         dispatch!(self.isa, |s| for panel in &mut panels {
@@ -117,19 +119,20 @@ impl Cut<'_> {
         });
         while let Some(block) = blocks.next() {
             match blocks.peek() {
-                Some(next) => fetcher.0.extend(self.strips(unit, next.clone())),
-                None => fetcher.0.extend(job.output_strips(unit, self.lanes(indices.clone()))),
+                Some(next) => fetcher.strips.extend(self.strips(unit, next.clone())),
+                None => fetcher.strips.extend(job.output_strips(unit, self.lanes(indices.clone()))),
             }
             // A thread's next task is usually the next one.
             if block.end == end {
                 let (unit, panels) = self.locate(task + 1);
-                fetcher.0.extend(job.query_strips(unit, self.lanes(panels)));
-                fetcher.0.extend(self.strips(unit, 0..block_keys.min(job.keys)));
+                fetcher.strips.extend(job.query_strips(unit, self.lanes(panels)));
+                fetcher.strips.extend(self.strips(unit, 0..block_keys.min(job.keys)));
             }
+            fetcher.spread(panels.len() * (block.len() + job.value_depth) / TILE_ROWS);
             dispatch!(self.isa, |s| for panel in &mut panels {
                 panel.attend(s, self.isa, block.clone(), self.rounded(unit, block.start), scores, &mut fetcher);
             });
-            fetcher.0.clear();
+            fetcher.strips.clear();
         }
         dispatch!(self.isa, |s| for panel in &mut panels {
             panel.finish(s);

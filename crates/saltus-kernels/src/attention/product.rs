@@ -4,31 +4,13 @@ use super::fetch::Fetcher;
 use crate::matmul::Format;
 use crate::matmul::block::Rows;
 use crate::matmul::micro::{Depth, Lookahead, Operands, sums};
+use crate::matmul::operands::Floats;
 use crate::matmul::panels::Panel;
 use crate::simd::Simd;
 use crate::{Isa, dispatch};
 
 /// The rows of the tiles that finish a product whose rows do not fill taller ones.
 const SHORT: usize = 4;
-
-struct Floats;
-impl Operands for Floats {}
-
-#[cfg(target_arch = "x86_64")]
-struct Int16Pairs;
-#[cfg(target_arch = "x86_64")]
-impl Operands for Int16Pairs {
-    const INTEGER: bool = true;
-
-    #[inline(always)]
-    fn add_product<S: Simd>(
-        sum: crate::simd::I32<S>,
-        a: crate::simd::I32<S>,
-        b: crate::simd::I32<S>,
-    ) -> crate::simd::I32<S> {
-        sum.dot_i16(a, b)
-    }
-}
 
 /// What is done with each column of a product, besides storing it.
 pub(super) enum Epilogue<'a> {
@@ -59,7 +41,7 @@ impl Product<'_> {
         #[cfg(target_arch = "x86_64")]
         macro_rules! rounded {
             ($token:ty) => {
-                crate::with_token!($token, |s| self.any_width::<_, Int16Pairs>(s, fetcher))
+                crate::with_token!($token, |s| self.any_width::<_, crate::matmul::operands::Int16Pairs>(s, fetcher))
             };
         }
         // SAFETY: the caller's promise, and the other operands were just checked.

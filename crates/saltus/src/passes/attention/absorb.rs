@@ -56,6 +56,11 @@ pub(super) fn repeated_heads(patch: &mut Patch, node: &Node) -> Option<()> {
     rebuild(patch, node, op, &[(Attention::KEY, key), (Attention::VALUE, value)]).map(drop)
 }
 
+/// What `size` comes to if all open sizes are equal, at a small and at a large value of theirs.
+fn at_equal_sizes(size: &Dim) -> Option<[i64; 2]> {
+    Some([size.evaluate(&|_| Some(2))?, size.evaluate(&|_| Some(1009))?])
+}
+
 /// Whether two sizes have a symbol in common and are equal whenever all open sizes are.
 ///
 /// Exporters take a size from any input that has it, while here each input has symbols of its own.
@@ -63,13 +68,14 @@ fn is_same_size(a: &Dim, b: &Dim) -> bool {
     let (mut symbols, mut is_related) = (Vec::new(), false);
     a.for_each_symbol(&mut |symbol| symbols.push(symbol.clone()));
     b.for_each_symbol(&mut |symbol| is_related |= symbols.contains(symbol));
-    let agree_at = |size| a.evaluate(&|_| Some(size)).is_some_and(|value| b.evaluate(&|_| Some(size)) == Some(value));
-    a == b || is_related && agree_at(2) && agree_at(1009)
+    a == b || is_related && at_equal_sizes(a).is_some_and(|values| at_equal_sizes(b) == Some(values))
 }
 
 /// The tensor whose heads `repeated` holds several times each, once for each head of `query`.
 fn unrepeated(patch: &mut Patch, repeated: ValueId, query: ValueId) -> Option<ValueId> {
-    let heads = patch.fact(query).size(1).filter(|&heads| heads > 1)?;
+    let heads = patch.fact(repeated).size(1).filter(|&heads| heads > 1)?;
+    // A query of one head would be repeated too.
+    require(at_equal_sizes(patch.fact(query).shape()?.get(1)?)? == [heads as i64; 2])?;
     let expanded = patch.made_by::<Reshape>(repeated)?.input(0)?;
     let spaced = patch.made_by::<Expand>(expanded)?.input(0)?;
     let [batch, groups, one, keys, depth] = patch.fact(spaced).shape()? else { return None };

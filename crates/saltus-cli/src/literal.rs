@@ -1,4 +1,4 @@
-//! Python's literals, as `.npy` headers and Ultralytics' metadata hold them.
+//! Python's literals, as Ultralytics' metadata holds them.
 
 pub use py_literal::Value as Literal;
 

@@ -41,10 +41,8 @@ impl Detector {
         let output = session.outputs().first().context("it has no output")?;
         let is_boxes = output.shape.as_ref().is_none_or(|shape| shape.len() == 3);
         ensure!(is_boxes, "its output is {output}, not [batch, 4 + classes, boxes]; `saltus run` runs any model");
-        let exported = properties.get("imgsz").and_then(|sides| serde_json::from_str::<[u16; 2]>(sides).ok());
-        let [height, width] = exported.map_or([DEFAULT_SIZE; 2], |sides| sides.map(u32::from));
-        let side = |fixed: Option<usize>, default| fixed.map_or(default, |size| size.try_into().unwrap_or(u32::MAX));
-        let size = [side(frame.width, width), side(frame.height, height)];
+        let side = |fixed: Option<usize>| fixed.map_or(DEFAULT_SIZE, |size| size.try_into().unwrap_or(u32::MAX));
+        let size = [frame.width, frame.height].map(side);
         ensure!(size.iter().all(|side| (1..=1 << 14).contains(side)), "its input is {input}: no picture fits that");
         let stride = properties.get("stride").and_then(|text| text.parse().ok()).filter(|&stride| stride > 0);
         let stride = frame.width.or(frame.height).is_none().then(|| stride.unwrap_or(DEFAULT_STRIDE));

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::graph::{Graph, Node, ValueId};
+use crate::graph::{Graph, Node};
 use crate::shape::Fact;
 
 /// How many different operators of one name on the same inputs are compared, which keeps the pass linear.
@@ -12,7 +12,7 @@ const MAX_CANDIDATES: usize = 32;
 /// Merges equal small constants, and nodes that apply equal operators to the same inputs.
 pub(super) fn merge_equal_nodes(graph: &mut Graph) {
     let mut constants = HashMap::new();
-    let mut seen: HashMap<(String, Vec<Option<ValueId>>), Vec<Arc<Node>>> = HashMap::new();
+    let mut seen: HashMap<_, Vec<Arc<Node>>> = HashMap::new();
     for id in graph.sorted_nodes().into_iter().map(|node| node.id).collect::<Vec<_>>() {
         for input in graph.node(id).map(|node| node.inputs.clone()).into_iter().flatten().flatten() {
             let small = graph.constant(input).filter(|tensor| tensor.len() <= Fact::SMALL);

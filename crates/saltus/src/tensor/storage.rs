@@ -178,8 +178,8 @@ impl Storage {
         };
         match unread {
             Some(source) => return source.read_part(start, target),
-            // SAFETY: the caller's promise.
             None => {
+                // SAFETY: the caller's promise.
                 target.copy_from_slice(unsafe { std::slice::from_raw_parts(self.address().add(start), target.len()) })
             }
         }

@@ -13,8 +13,6 @@ use crate::shape::broadcast;
 const MAX_STEPS: usize = 8;
 /// Adding any score to a number this low leaves the number.
 const ABSORBING: f32 = -1e30;
-/// A score that is replaced by a number this low has no weight beside one that is not.
-const NEGLIGIBLE: f32 = -1e4;
 
 enum Step {
     Scale(f32),
@@ -91,7 +89,7 @@ fn trace(patch: &Patch, value: ValueId, steps_left: usize) -> Option<([ValueId; 
     if node.op.downcast::<Where>().is_some() {
         return [(true, 1, 2), (false, 2, 1)].into_iter().find_map(|(fills_where, fill, scores)| {
             let (condition, scores) = (node.input(0)?, node.input(scores)?);
-            let fill = number(patch, node.input(fill)?, scores).filter(|&fill| fill <= NEGLIGIBLE)?;
+            let fill = number(patch, node.input(fill)?, scores).filter(|&fill| fill <= ABSORBING)?;
             after(scores, Step::Fill { condition, fills_where, fill, scores })
         });
     }
@@ -117,13 +115,13 @@ impl Scores {
     pub fn of(patch: &mut Patch, value: ValueId) -> Option<Self> {
         let ([query, transposed_key], steps) = trace(patch, value, MAX_STEPS)?;
         let mut scores = Self { query, transposed_key, scale: 1.0, cap: None, mask: None };
-        for (index, step) in steps.iter().enumerate() {
-            scores.apply(patch, step, index + 1 == steps.len())?;
+        for step in &steps {
+            scores.apply(patch, step)?;
         }
         (scores.scale.is_normal() && scores.cap.is_none_or(f32::is_normal)).then_some(scores)
     }
 
-    fn apply(&mut self, patch: &mut Patch, step: &Step, is_last: bool) -> Option<()> {
+    fn apply(&mut self, patch: &mut Patch, step: &Step) -> Option<()> {
         match *step {
             Step::Scale(factor) => {
                 (self.scale, self.cap) = (self.scale * factor, self.cap.map(|cap| cap * factor));
@@ -146,9 +144,7 @@ impl Scores {
                 self.add(patch, merged)?;
             }
             Step::Fill { condition, fills_where, fill, scores } => {
-                // A higher fill is added as the lowest float, which is the same only if nothing else competes with it.
-                require(fill <= ABSORBING || is_last && self.mask.is_none())?;
-                let fill = patch.scalar(if fill <= ABSORBING { fill } else { f32::MIN }.into(), DType::F32)?;
+                let fill = patch.scalar(fill.into(), DType::F32)?;
                 let kept = self.mask.or_else(|| patch.scalar(0.0, DType::F32))?;
                 let condition = unexpanded(patch, condition, scores).unwrap_or(condition);
                 let inputs = if fills_where { [condition, fill, kept] } else { [condition, kept, fill] };

@@ -113,7 +113,7 @@ fn scales_caps_and_masks_of_the_scores_are_recognised() {
     });
     assert_eq!(capped, ["Attention"]);
     assert_eq!(with_scores(|model, scores| model.transpose(scores)), ["Attention"]);
-    for fill in [-1e4, f32::MIN, f32::NEG_INFINITY] {
+    for fill in [-1e30, f32::MIN, f32::NEG_INFINITY] {
         assert_eq!(with_scores(|model, scores| filled(model, scores, fill)), ["Where", "Attention"]);
     }
     assert!(is_fused(&with_scores(|model, scores| {
@@ -134,7 +134,10 @@ fn scales_caps_and_masks_of_the_scores_are_recognised() {
 
 #[test]
 fn scores_that_only_look_masked_are_left() {
-    assert!(!is_fused(&with_scores(|model, scores| filled(model, scores, -3.0))));
+    // A real score may fall below any moderate fill, which then has weight.
+    for fill in [-3.0, -1e4, -1e9] {
+        assert!(!is_fused(&with_scores(|model, scores| filled(model, scores, fill))));
+    }
     assert!(!is_fused(&with_scores(|model, scores| model.with_number(Binary::Max, scores, -0.5))));
     assert!(!is_fused(&with_scores(|model, scores| {
         let filled = filled(model, scores, -1e4);

@@ -39,7 +39,8 @@ def floor_ms(label: str, operations: float, memory: float) -> float:
     """The time of the model's multiply-adds at the peak rate, or of reading its file from memory if that is longer."""
     name, variant = label.split()
     data = next(data for data in (ZOO / name).glob("test_data_set_*") if workload(data)["label"] == variant)
-    steps = json.loads(output("saltus", "bench", "--profile", "--json", "--seconds", "0.05", data))["profile"]["steps"]
+    profile = output("saltus", "bench", "--profile", "--json", "--seconds", "0.05", ZOO / name / "model.onnx", data)
+    steps = json.loads(profile)["profile"]["steps"]
     is_quantised = workload(data)["tolerance"] == workload(data)["fast_tolerance"]
     computing = (
         sum((step["gflops"] or 0) * step["ms"] * 1e6 for step in steps)
@@ -59,7 +60,8 @@ def table(rows: dict[str, dict[str, Result]], engines: list[str], floors: dict[s
     lines = [header, ["---"] + ["---:"] * (len(header) - 1)]
     for label, row in rows.items():
         ratios = [f"{speed_up(row, engines, field):.2f}x" for field in fields]
-        share = f"{floors[label] / row[engines[0]]['ms']:.0%}"
+        # Work inside a nested graph is not counted, so a model that is all in one has no floor.
+        share = f"{floors[label] / row[engines[0]]['ms']:.0%}" if floors[label] else ""
         lines.append([label, *(time(row[engine]) for engine in engines), *ratios, share])
     means = [geometric_mean([speed_up(row, engines, field) for row in rows.values()]) for field in fields]
     lines.append(["geometric mean", *[""] * len(engines), *(f"**{mean:.2f}x**" for mean in means), ""])

@@ -1,5 +1,4 @@
 //! What the tests of operators and rewrites share.
-#![allow(dead_code, reason = "a test build may use only some")]
 
 use rand::prelude::*;
 

@@ -59,7 +59,6 @@ const FAMILIES: &[&[Rule]] =
     &[simplify::RULES, quant::RULES, attention::RULES, conv::RULES, linalg::RULES, math::RULES];
 
 /// What nearly every rule's file needs.
-#[allow(unused_imports, reason = "each rule uses some")]
 mod prelude {
     pub(super) use super::patch::{Matched, Patch, require};
     pub(super) use super::{Rule, Stage};

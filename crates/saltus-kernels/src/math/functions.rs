@@ -4,6 +4,7 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
 
+use super::normal;
 pub use super::trigonometry::{cos, sin};
 use crate::simd::{F32, Simd};
 
@@ -21,18 +22,6 @@ const LOG: [f32; 8] =
     [-0.499_999_9, 0.333_339_48, -0.250_017_85, 0.199_621_56, -0.165_700_27, 0.149_167_8, -0.143_099_1, 0.087_405_42];
 /// erf(x) / x - 1 in x², for |x| <= 1.
 const ERF: [f32; 6] = [0.128_379_12, -0.376_123_16, 0.112_800_494, -2.670_628_8e-2, 4.910_299e-3, -5.596_564e-4];
-/// log2 of the normal distribution's tail beyond x, for x >= 0. It keeps falling beyond the fitted range.
-const NORMAL_TAIL: [f32; 9] = [
-    -1.0,
-    -1.151_107_9,
-    -0.459_177_3,
-    -5.260_947e-2,
-    7.250_788_6e-3,
-    -2.955_481_2e-4,
-    -1.152_218_9e-4,
-    2.349_851e-5,
-    -1.441_877_3e-6,
-];
 
 #[inline(always)]
 pub(super) fn polynomial<S: Simd, const N: usize>(x: F32<S>, coefficients: [f32; N]) -> F32<S> {
@@ -145,23 +134,17 @@ pub fn tanh<S: Simd>(x: F32<S>) -> F32<S> {
     (grown / (grown + 2.0)).copysign(x)
 }
 
-/// The chance that a standard normal variable exceeds `|x|`, to about 1e-7 absolute.
-#[inline(always)]
-fn normal_tail<S: Simd>(x: F32<S>) -> F32<S> {
-    exp2_nonpositive(polynomial(x.abs(), NORMAL_TAIL))
-}
-
 /// The error function.
 #[inline(always)]
 pub fn erf<S: Simd>(x: F32<S>) -> F32<S> {
     let near = polynomial(x * x, ERF).mul_add(x, x);
-    let far = normal_tail(x * std::f32::consts::SQRT_2).mul_add(-2.0, 1.0).copysign(x);
+    let far = normal::tail(x * std::f32::consts::SQRT_2).mul_add(-2.0, 1.0).copysign(x);
     x.abs().lt(1.0).select(near, far)
 }
 
 /// `x` times the standard normal distribution function at `x`.
 #[inline(always)]
 pub fn gelu<S: Simd>(x: F32<S>) -> F32<S> {
-    let tail = normal_tail(x);
+    let tail = normal::tail(x);
     x * x.lt(0.0).select(tail, x.simd().splat(1.0) - tail)
 }

@@ -10,6 +10,7 @@ mod doubles;
 pub mod functions;
 mod map;
 mod norm;
+mod normal;
 mod number;
 mod power;
 mod program;

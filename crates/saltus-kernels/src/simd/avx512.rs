@@ -93,6 +93,7 @@ impl<const VNNI: bool> Primitives for Avx512<VNNI> {
             4 => _mm512_shuffle_f32x4::<0b10_11_00_01>(a, a),
             _ => _mm512_shuffle_f32x4::<0b01_00_11_10>(a, a),
         };
+        f32_pick(a: Floats, lanes: Ints) -> Floats = _mm512_permutexvar_ps(lanes, a);
         f32_to_i32(a: Floats) -> Ints = _mm512_cvtps_epi32(a);
 
         i32_add(a: Ints, b: Ints) -> Ints = _mm512_add_epi32(a, b);

@@ -1,6 +1,8 @@
 //! What each instruction set supplies. Kernels use it through [`super::Simd`] and the vector types.
 
-use bytemuck::{Pod, cast};
+use std::slice::{from_mut, from_ref};
+
+use bytemuck::{Pod, cast, cast_slice, cast_slice_mut};
 
 /// Operations on bare registers. Having a value of the implementing type proves that the processor runs them.
 ///
@@ -40,6 +42,14 @@ pub trait Primitives: Copy + Send + Sync + 'static {
     fn f32_unzip(self, a: Self::Floats, b: Self::Floats) -> [Self::Floats; 2];
     /// Exchanges lane `i` with lane `i ^ distance`, for a power of two below the number of lanes.
     fn f32_swap(self, a: Self::Floats, distance: usize) -> Self::Floats;
+    #[inline(always)]
+    fn f32_pick(self, a: Self::Floats, lanes: Self::Ints) -> Self::Floats {
+        let (table, mut picked): (&[i32], _) = (cast_slice(from_ref(&a)), lanes);
+        for lane in cast_slice_mut::<_, i32>(from_mut(&mut picked)) {
+            *lane = table[*lane as usize % table.len()];
+        }
+        cast(picked)
+    }
     fn f32_to_i32(self, a: Self::Floats) -> Self::Ints;
     unsafe fn f32_read_partial(self, source: *const f32, count: usize) -> Self::Floats;
     unsafe fn f32_write_partial(self, target: *mut f32, count: usize, a: Self::Floats);

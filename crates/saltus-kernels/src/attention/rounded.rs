@@ -6,6 +6,7 @@
 use super::fetch::Strip;
 use super::job::Job;
 use crate::Isa;
+use crate::matmul::int16;
 use crate::simd::{F32, I32, Simd};
 
 /// The norm of a rounded key or query, at which every element fits.
@@ -21,8 +22,7 @@ const TINY: f32 = 1e-30;
 
 /// Whether rounding a job's keys and values repays its cost.
 pub(super) fn suits(isa: Isa, job: &Job) -> bool {
-    let has_products = matches!(isa, Isa::Avx512Vnni | Isa::Avx2Vnni | Isa::Avx2);
-    job.rounds && has_products && job.rows() >= 96 && job.keys >= 96 && job.depth.min(job.value_depth) >= 32
+    job.rounds && int16::is_quicker(isa) && job.rows() >= 96 && job.keys >= 96 && job.depth.min(job.value_depth) >= 32
 }
 
 /// Two vectors of floats, as the low and the high `i16` of each word.

@@ -1,15 +1,25 @@
 //! Convolution of each channel with a filter of its own.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
-use super::image::{Image, Pixel};
+use super::image::{Block, Blocks, Image, Pixel, pieces, share};
 use super::job::Job;
 use super::planar::{self, PlaneFold};
+use super::slide::{self, Slide};
 use super::sweep::{Fold, Group, Sweep};
 use crate::math::Activation;
+use crate::matmul::cut::MIN_OWN_ROWS;
 use crate::simd::{F32, MAX_LANES, Simd, dispatch};
 use crate::threads::with_scratch;
 use crate::{Buffer, Cpu};
+
+/// The outputs that one vector of channels makes before the next has its turn.
+const SLIDE_ROWS: usize = 4;
+const SLIDE_COLUMNS: usize = 64;
+/// A thread's share of outputs up to this stays in its cache, where taking some over would cost more than it evens out.
+const MAX_UNSHARED_LEN: usize = 128 << 10;
 
 /// Weights as `[channels / MAX_LANES][taps][MAX_LANES]`, so that a vector of channels finds its taps together.
 pub(super) struct Depthwise {
@@ -46,12 +56,12 @@ impl Depthwise {
 
     pub fn run(&self, cpu: Cpu, job: &Job) {
         let sweep = Sweep { input: job.input.channels_last(), window: job.window, output: job.output };
-        let is_cheap = matches!(
-            job.activation,
-            Activation::Identity | Activation::Relu | Activation::Clip { .. } | Activation::HardSwish
-        );
+        let is_cheap = job.activation.as_bounds().is_some() || job.activation == Activation::HardSwish;
         let is_staged = !is_cheap || job.residual.is_some();
         let padded = job.output.channels.next_multiple_of(cpu.isa.lanes());
+        if let Some(side) = slide::side(cpu.isa, &job.window) {
+            return self.run_slides(cpu, job, side, is_staged);
+        }
         sweep.for_each_block(cpu, |block| {
             with_scratch(if is_staged { sweep.strip() * padded } else { 0 }, |sums: &mut [f32]| {
                 let activation = if is_staged { Activation::Identity } else { job.activation };
@@ -65,15 +75,117 @@ impl Depthwise {
                     };
                 }
                 match sweep.dense_shape() {
-                    Some((3, 1)) => fold!(3, 1),
-                    Some((3, 2)) => fold!(3, 2),
-                    Some((5, 1)) => fold!(5, 1),
-                    Some((5, 2)) => fold!(5, 2),
                     Some((7, 1)) => fold!(7, 1),
                     _ => fold!(1, 1),
                 }
             });
         });
+    }
+}
+
+impl Depthwise {
+    fn run_slides(&self, cpu: Cpu, job: &Job, side: usize, is_staged: bool) {
+        let (pixels, channels) = (job.output.pixels(), job.output.channels);
+        let cpu = cpu.for_work((pixels * channels).saturating_mul(self.taps) / 2);
+        // Threads divide the work as the products before and after do, so that each finds its input in its own cache.
+        let lines = channels.div_ceil(MAX_LANES);
+        let parts = if pixels < cpu.threads * MIN_OWN_ROWS && lines >= 2 * cpu.threads { cpu.threads } else { 1 };
+        let tasks = if pixels * channels > MAX_UNSHARED_LEN * cpu.threads && cpu.threads > 1 {
+            2 * cpu.threads
+        } else {
+            cpu.threads
+        };
+        let blocks = Blocks::new(job.output.sizes, if parts > 1 { pixels } else { pixels.div_ceil(tasks) });
+        let staged_len = if is_staged { SLIDE_ROWS * SLIDE_COLUMNS * lines * MAX_LANES } else { 0 };
+        cpu.for_each(parts * blocks.count(), |task| {
+            let (block, lines) = (blocks.get(task / parts), share(lines, parts, task % parts));
+            let channels = lines.start * MAX_LANES..channels.min(lines.end * MAX_LANES);
+            with_scratch(staged_len, |sums| {
+                macro_rules! slide {
+                    ($side:literal, $stride:literal) => {
+                        // SAFETY: these channels of the block are this task's alone.
+                        dispatch!(cpu.isa, |s| unsafe {
+                            self.slide::<_, $side, $stride>(s, job, (block, channels), sums)
+                        })
+                    };
+                }
+                match (side, job.window.0[2].stride) {
+                    (3, 1) => slide!(3, 1),
+                    (3, _) => slide!(3, 2),
+                    (5, 1) => slide!(5, 1),
+                    (5, _) => slide!(5, 2),
+                    _ => slide!(7, 1),
+                }
+            });
+        });
+    }
+
+    /// Makes some channels of a block, in a job with this [`slide::side`]. Unless `staged` is empty, sums wait there for the epilogue.
+    ///
+    /// # Safety
+    /// No other task has the block.
+    #[inline(always)]
+    unsafe fn slide<S: Simd, const SIDE: usize, const STRIDE: usize>(
+        &self,
+        s: S,
+        job: &Job,
+        (block, channels): (Block, Range<usize>),
+        staged: &mut [f32],
+    ) {
+        assert!(const { SIDE < 7 || S::REGISTERS < 32 });
+        let (input, output, window) = (&job.input, &job.output, &job.window);
+        let (padded, ahead) =
+            (channels.len().next_multiple_of(S::LANES), SLIDE_ROWS * window.0[1].stride * input.strides[2]);
+        let activation = if staged.is_empty() { job.activation } else { Activation::Identity };
+        let (low, high) = activation.as_bounds().unwrap_or((f32::NEG_INFINITY, f32::INFINITY));
+        for plane in 0..block.sizes[0] * block.sizes[1] {
+            for rows in pieces(0..block.sizes[2], SLIDE_ROWS) {
+                for columns in pieces(0..block.sizes[3], SLIDE_COLUMNS) {
+                    let first =
+                        block.place([plane / block.sizes[1], plane % block.sizes[1], rows.start, columns.start]);
+                    let part = Block { first, sizes: [1, 1, rows.len(), columns.len()] };
+                    let (start, strides) = match staged {
+                        [] => (output.at(first).wrapping_add(channels.start), [output.strides[2], output.strides[3]]),
+                        _ => (staged.as_mut_ptr(), [columns.len() * padded, padded]),
+                    };
+                    for channel in channels.clone().step_by(S::LANES) {
+                        let mut weights = [[s.zero(); SIDE]; SIDE];
+                        for (tap, weight) in weights.as_flattened_mut().iter_mut().enumerate() {
+                            if tap < self.taps {
+                                *weight = s.load(&self.weights[position(self.taps, tap, channel)..]);
+                            }
+                        }
+                        let slide = Slide { input, window, channel, weights, bias: s.load(&job.bias[channel..]) };
+                        let target = (start.wrapping_add(channel - channels.start), strides);
+                        // SAFETY: the caller's promise.
+                        unsafe {
+                            if activation == Activation::HardSwish {
+                                slide.run::<STRIDE>(
+                                    &part,
+                                    target,
+                                    ahead,
+                                    #[inline(always)]
+                                    |sum| Activation::HardSwish.apply(sum),
+                                );
+                            } else {
+                                slide.run::<STRIDE>(
+                                    &part,
+                                    target,
+                                    ahead,
+                                    #[inline(always)]
+                                    |sum| sum.clamp(low, high),
+                                );
+                            }
+                        }
+                    }
+                    for row in (0..rows.len()).filter(|_| !staged.is_empty()) {
+                        let (sums, first) = (start.wrapping_add(row * strides[0]), part.place([0, 0, row, 0]));
+                        // SAFETY: the sums are those of this row.
+                        unsafe { job.finish(s, sums, first, [columns.len(), 1], channels.clone()) };
+                    }
+                }
+            }
+        }
     }
 }
 

@@ -13,7 +13,7 @@ use crate::Cpu;
 use crate::matmul::PackedMatrix;
 use crate::matmul::block::{Rows, multiply_block};
 use crate::matmul::panels::PanelCut;
-use crate::simd::dispatch;
+use crate::simd::{Simd, dispatch};
 use crate::threads::with_scratch;
 
 /// The inputs and outputs that a block keeps in the level 2 cache.
@@ -80,20 +80,25 @@ pub(super) fn run_gated(cpu: Cpu, job: &Job, gates: &[f32], matrix: &PackedMatri
     let blocks = Blocks::new(job.output.sizes, pixels.div_ceil(tasks.max(1)));
     cpu.for_each(blocks.count(), |index| {
         let block = blocks.get(index);
-        let windows: SmallVec<[usize; 256]> = (0..block.pixels()).map(|pixel| pixel * channels).collect();
-        with_scratch(block.pixels() * channels, |gated: &mut [f32]| {
-            let mut targets = gated.chunks_exact_mut(channels.max(1));
-            dispatch!(cpu.isa, |_| block.for_each_row(
+        let (lanes, padded) = (cpu.isa.lanes(), channels.next_multiple_of(cpu.isa.lanes()));
+        let windows: SmallVec<[usize; 256]> = (0..block.pixels()).map(|pixel| pixel * padded).collect();
+        with_scratch(block.pixels() * padded, |gated: &mut [f32]| {
+            let mut targets = gated.chunks_exact_mut(padded.max(1));
+            dispatch!(cpu.isa, |s| block.for_each_row(
                 #[inline(always)]
                 |row| {
                     let first = block.place(row);
                     let (source, gates) = (job.input.at(first), &gates[first[0] * channels..][..channels]);
                     for (column, target) in (0..block.sizes[3]).zip(&mut targets) {
-                        // SAFETY: the input has the output's pixels, and its channels are neighbours.
-                        let pixel =
-                            unsafe { std::slice::from_raw_parts(source.add(column * job.input.strides[3]), channels) };
-                        for ((target, value), gate) in target.iter_mut().zip(pixel).zip(gates) {
-                            *target = value * gate;
+                        let (pixel, mut at) = (source.wrapping_add(column * job.input.strides[3]), 0);
+                        while at < channels {
+                            // SAFETY: the input has the output's pixels, and reads are cut to their channels.
+                            unsafe {
+                                let gates = s.read_partial(gates.as_ptr().add(at), channels - at);
+                                (s.read_partial(pixel.add(at), channels - at) * gates)
+                                    .write(target.as_mut_ptr().add(at));
+                            }
+                            at += lanes;
                         }
                     }
                 },

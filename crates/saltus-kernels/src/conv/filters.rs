@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use super::winograd::RoundedFactors;
 use crate::copy::copy;
 use crate::matmul::panels::{PanelCut, Panels};
 use crate::matmul::{PackedMatrix, pack_into};
@@ -22,6 +23,8 @@ pub(super) struct Filters {
     data: Buffer<f32>,
     /// Whether there is no infinity and no NaN.
     pub is_finite: bool,
+    /// For Winograd convolution in `i16`, of a single group.
+    pub rounded: Option<RoundedFactors>,
 }
 
 impl Filters {
@@ -51,7 +54,7 @@ impl Filters {
                 }
             });
         });
-        Self { isa: cpu.isa, taps, inputs, outputs, data, is_finite: is_finite.into_inner() }
+        Self { isa: cpu.isa, taps, inputs, outputs, data, is_finite: is_finite.into_inner(), rounded: None }
     }
 
     pub fn group(&self, group: usize) -> GroupFilters<'_> {

@@ -7,7 +7,7 @@
 //! | window | algorithm |
 //! | --- | --- |
 //! | one tap | the matrix product itself |
-//! | one channel in each group | `depthwise`, on the loop that pooling uses |
+//! | one channel in each group | `depthwise`: a `slide` up to 5x5, or else the loop that pooling uses |
 //! | at most four outputs | `narrow`: dot products |
 //! | 2 to 7 taps a side, with enough channels and pixels | `winograd` |
 //! | any other | `direct`: a matrix product whose rows are read from the image |
@@ -23,6 +23,7 @@ mod narrow;
 mod plain;
 mod planar;
 mod pool;
+mod slide;
 pub(crate) mod stage;
 mod strips;
 mod sweep;
@@ -119,7 +120,11 @@ impl Convolution {
         } else if groups == 1 && Narrow::suits(cpu.isa, group_inputs, outputs) {
             Weights::Narrow(Narrow::new(cpu, elements, [outputs, group_inputs, taps]))
         } else if groups > 1 || winograd::may_win(cpu.isa, window, [group_inputs, outputs], int16) {
-            Weights::Filters(Filters::new(cpu, elements, [groups, outputs / groups, group_inputs, taps]))
+            let mut filters = Filters::new(cpu, elements, [groups, outputs / groups, group_inputs, taps]);
+            if int16 && groups == 1 {
+                filters.rounded = winograd::RoundedFactors::new(cpu, window, filters.group(0), [group_inputs, outputs]);
+            }
+            Weights::Filters(filters)
         } else {
             let matrix = filters::matrix(cpu, elements, [outputs, group_inputs, taps]);
             Weights::Matrix(if int16 { matrix.with_int16(cpu) } else { matrix })

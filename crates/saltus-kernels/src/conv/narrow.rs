@@ -5,7 +5,7 @@ use super::image::Block;
 use super::job::Job;
 use super::stage::Staged;
 use crate::matmul::Combine;
-use crate::simd::{MAX_LANES, Simd, dispatch};
+use crate::simd::{MAX_LANES, Simd, dispatch, fold_rows};
 use crate::threads::with_scratch;
 use crate::{Buffer, Cpu, Isa};
 
@@ -61,7 +61,7 @@ impl Narrow {
 #[expect(clippy::needless_range_loop, reason = "plain loops over constants are what unrolls reliably")]
 unsafe fn dot_products<S: Simd>(s: S, staged: &Staged<f32>, filter: &[f32], bias: f32, sums: &mut [f32]) {
     for (windows, sums) in staged.windows.chunks(S::LANES).zip(sums.chunks_exact_mut(S::LANES)) {
-        let (mut starts, mut partial) = ([staged.start; MAX_LANES], [s.zero(); MAX_LANES]);
+        let (mut starts, mut partial) = ([staged.start; MAX_LANES], [s.splat_i32(0); MAX_LANES]);
         for i in 0..S::LANES {
             starts[i] = staged.start.wrapping_add(windows[i.min(windows.len() - 1)]);
         }
@@ -73,17 +73,14 @@ unsafe fn dot_products<S: Simd>(s: S, staged: &Staged<f32>, filter: &[f32], bias
                 for i in 0..S::LANES {
                     // SAFETY: the caller's promise, and the read is cut to the segment.
                     partial[i] = unsafe { s.read_partial(starts[i].add(segment + at), staged.len - at) }
-                        .mul_add(weight, partial[i]);
+                        .mul_add(weight, partial[i].bits_as_f32())
+                        .to_bits();
                 }
                 at += S::LANES;
             }
             weights = &weights[staged.len..];
         }
-        s.transpose(&mut partial);
-        let mut total = s.splat(bias);
-        for i in 0..S::LANES {
-            total += partial[i];
-        }
-        total.store(sums);
+        let total = fold_rows!(partial, |a, b| (a.bits_as_f32() + b.bits_as_f32()).to_bits());
+        (total.bits_as_f32() + bias).store(sums);
     }
 }

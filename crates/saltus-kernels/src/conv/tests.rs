@@ -93,6 +93,10 @@ impl Case {
 
     /// Checks what `run` makes of `input` on every instruction set, and that threads change no bits.
     fn check(&self, input: &Tensor<f32>, run: impl Fn(Cpu, &Convolution, &Fused, ViewMut<f32>)) {
+        self.check_in(false, input, run);
+    }
+
+    fn check_in(&self, int16: bool, input: &Tensor<f32>, run: impl Fn(Cpu, &Convolution, &Fused, ViewMut<f32>)) {
         let shape = self.shape([self.groups * self.channels[1], self.channels[0]], |axis, _| axis.kernel);
         let (weights, bias) = (noise(shape.iter().product(), 2), noise(shape[0], 3));
         let [blank, residual] =
@@ -113,12 +117,15 @@ impl Case {
             activation: self.activation,
             residual: self.combine.map(|it| (it, Residual::Apart(residual.view()))),
         };
-        for isa in float_sets() {
+        let sets = Isa::available().into_iter();
+        for isa in
+            sets.filter(|&isa| if int16 { crate::matmul::int16::is_quicker(isa) } else { isa == isa.without_dot() })
+        {
             let weights = View::contiguous(&weights, &shape);
             let convolution = Convolution::new(
                 Cpu { isa, threads: 2 },
                 &self.window(),
-                &Parameters { weights, bias: Some(&bias), groups: self.groups, int16: false },
+                &Parameters { weights, bias: Some(&bias), groups: self.groups, int16 },
             );
             let [alone, threaded] = [1, 3].map(|threads| {
                 let mut output = Tensor { data: blank.data.clone(), layout: blank.layout.clone() };
@@ -130,7 +137,8 @@ impl Case {
                 run(Cpu { isa, threads }, &convolution, &fused, output.view_mut());
                 output.data
             });
-            assert_close(&alone, &expected.data, 1e-4);
+            // A typical sum of the cases in `i16` is 7, so this is 3e-3 of it.
+            assert_close(&alone, &expected.data, if int16 { 2e-2 } else { 1e-4 });
             assert!(alone.iter().zip(threaded).all(|(a, b)| a.to_bits() == b.to_bits() || a.is_nan() && b.is_nan()));
         }
     }
@@ -156,6 +164,16 @@ impl Case {
         assert_close(&output.data, &expected.data, 1e-5);
     }
 
+    /// Checks the Winograd plan that rounds, cheap or not.
+    fn check_rounded(&self, input: &Tensor<f32>) {
+        self.check_in(true, input, |cpu, convolution, fused, output| {
+            let Weights::Filters(filters) = &convolution.weights else { panic!("not packed as filters") };
+            let job = convolution.job(cpu, &self.window(), &input.view(), fused, &output);
+            let plan = winograd::Plan::candidates(cpu.isa, &job, filters).find(|plan| plan.rounded.is_some());
+            plan.expect("a plan that rounds").run(cpu, &job, filters.group(0));
+        });
+    }
+
     /// Checks each Winograd plan, cheap or not, and returns their number.
     fn check_winograd(&self, input: &Tensor<f32>) -> usize {
         let plans = std::cell::Cell::new(1);
@@ -167,8 +185,8 @@ impl Case {
                     return convolution.run(cpu, &self.window(), input.view(), fused, output);
                 };
                 let job = convolution.job(cpu, &self.window(), &input.view(), fused, &output);
-                plans.set(winograd::Plan::candidates(cpu.isa, &job).count());
-                let plan = winograd::Plan::candidates(cpu.isa, &job).nth(index).expect("a plan");
+                plans.set(winograd::Plan::candidates(cpu.isa, &job, filters).count());
+                let plan = winograd::Plan::candidates(cpu.isa, &job, filters).nth(index).expect("a plan");
                 plan.run(cpu, &job, filters.group(0));
             });
             index += 1;
@@ -223,8 +241,37 @@ fn winograd_case() -> impl Strategy<Value = Case> {
     cases(axes, &[[1, 7, 5], [1, 16, 17], [1, 70, 5], [1, 5, 100]])
 }
 
+fn rounded_case() -> impl Strategy<Value = Case> {
+    let axis = (1..3usize, [0..3isize, 0..3], 0..7usize).prop_map(|(dilation, pads, spare)| {
+        (WindowAxis { kernel: 3, stride: 1, dilation, pads }, 3 * dilation + spare)
+    });
+    cases(prop::collection::vec(axis, 2), &[[1, 48, 24], [1, 51, 70]])
+}
+
+/// Two axes with the windows that depthwise convolution slides, and some near them.
+fn small_windows() -> impl Strategy<Value = Vec<(WindowAxis, usize)>> {
+    let kernels = prop::sample::select(&[[3, 3], [3, 3], [1, 3], [5, 5], [4, 5], [7, 7], [5, 3]][..]);
+    (kernels, [1..3usize, 1..3], 1..3usize, [-1..4isize, 0..4, -1..4, 0..4], [1..11usize, 1..80]).prop_map(
+        |(kernels, strides, dilation, pads, sizes)| {
+            let axis = |index: usize| {
+                let (dilation, pads) = ([dilation, 1][index], [pads[2 * index], pads[2 * index + 1]]);
+                (WindowAxis { kernel: kernels[index], stride: strides[index], dilation, pads }, sizes[index])
+            };
+            vec![axis(0), axis(1)]
+        },
+    )
+}
+
 proptest! {
     #![proptest_config(config(64))]
+
+    #[test]
+    fn sliding_matches_the_definition(case in cases(small_windows(), &[[2, 1, 1], [21, 1, 1]]), is_hard: bool) {
+        let case = Case { activation: if is_hard { Activation::HardSwish } else { case.activation }, ..case };
+        let input = case.input();
+        case.check(&input, |cpu, it, fused, output| it.run(cpu, &case.window(), input.view(), fused, output));
+    }
+
 
     #[test]
     fn convolution_matches_its_definition(case in any_case(&[[1, 3, 20], [1, 17, 3], [1, 19, 1], [1, 33, 2], [1, 0, 2], [3, 2, 5], [2, 1, 2], [1, 2, 90]])) {
@@ -306,6 +353,45 @@ proptest! {
         let mut input = case.input();
         input.data[input.layout.nth_position(place.index(input.layout.len()))] = outlier;
         Case { activation: Activation::Identity, ..case }.check_winograd(&input);
+    }
+}
+
+proptest! {
+    #![proptest_config(config(8))]
+
+    #[test]
+    fn rounded_winograd_is_near_the_definition(case in rounded_case()) {
+        case.check_rounded(&case.input());
+    }
+
+    #[test]
+    fn tiles_that_cannot_be_rounded_stay_in_floats(
+        case in rounded_case(),
+        outlier in prop::sample::select(&[f32::NAN, f32::INFINITY, 1e30, -3e3][..]),
+        place: prop::sample::Index,
+    ) {
+        let mut input = case.input();
+        input.data[input.layout.nth_position(place.index(input.layout.len()))] = outlier;
+        Case { activation: Activation::Identity, ..case }.check_rounded(&input);
+    }
+}
+
+#[test]
+fn many_channels_are_rounded_in_small_tiles() {
+    let (axis, activation) = (WindowAxis { kernel: 3, ..WindowAxis::POINT }, Activation::Identity);
+    let case =
+        Case { axes: vec![(axis, 4); 2], batch: 1, groups: 1, channels: [64, 1040], gap: 0, activation, combine: None };
+    case.check_rounded(&case.input());
+}
+
+#[test]
+fn threads_divide_the_channels_of_a_small_depthwise_convolution() {
+    let axis = WindowAxis { kernel: 5, pads: [2, 2], ..WindowAxis::POINT };
+    for (activation, combine) in [(Activation::Relu, None), (Activation::Silu, Some(Combine::AddAfter))] {
+        let case =
+            Case { axes: vec![(axis, 7); 2], batch: 1, groups: 100, channels: [1, 1], gap: 3, activation, combine };
+        let input = case.input();
+        case.check(&input, |cpu, it, fused, output| it.run(cpu, &case.window(), input.view(), fused, output));
     }
 }
 

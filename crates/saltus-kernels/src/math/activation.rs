@@ -73,6 +73,17 @@ impl Activation {
         if alpha == 1.0 { Self::Silu } else { Self::QuickGelu(alpha) }
     }
 
+    /// The least and the greatest result, if the activation does nothing but keep to them.
+    #[inline]
+    pub(crate) fn as_bounds(self) -> Option<(f32, f32)> {
+        match self {
+            Self::Identity => Some((f32::NEG_INFINITY, f32::INFINITY)),
+            Self::Relu => Some((0.0, f32::INFINITY)),
+            Self::Clip { low, high } => Some((low, high)),
+            _ => None,
+        }
+    }
+
     /// The activation of each lane. NaN stays NaN.
     #[inline(always)]
     pub fn apply<S: Simd>(self, x: F32<S>) -> F32<S> {

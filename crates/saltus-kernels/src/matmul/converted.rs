@@ -12,7 +12,7 @@ use super::operands::{Floats, Int16Pairs, Operands, add_sums};
 use super::pairing::{Scaling, negate};
 use super::panels::Panels;
 use crate::Buffer;
-use crate::simd::{F32, MAX_LANES, Simd, dispatch};
+use crate::simd::{F32, MAX_LANES, Simd, dispatch, fold_rows};
 use crate::threads::with_scratch;
 
 /// Paired rows keep at least this share of their energy when weighed by influence. An outlier that meets tiny
@@ -117,20 +117,6 @@ macro_rules! for_each_vector {
     };
 }
 
-/// Lane `i` of the result combines the lanes of `rows[i]`, in the same order for every `i`.
-macro_rules! fold_rows {
-    ($rows:ident, |$a:ident, $b:ident| $combined:expr) => {{
-        for level in (0..S::LANES.ilog2()).rev() {
-            for index in 0..1 << level {
-                let [even, odd] = $rows[2 * index].bits_as_f32().unzip($rows[2 * index + 1].bits_as_f32());
-                let ($a, $b) = (even.to_bits(), odd.to_bits());
-                $rows[index] = $combined;
-            }
-        }
-        $rows[0]
-    }};
-}
-
 impl Converted<'_> {
     /// Converts the rows of `a`, whose step is 1.
     ///
@@ -194,15 +180,13 @@ impl Converted<'_> {
             for (lane, row) in rows.enumerate() {
                 let (factor, target) = (factors.lanes()[lane], self.words.add(row * self.stride).cast::<u16>());
                 if peaked >> lane & 1 == 0 {
-                    for_each_vector!(s, a, row, |at, value| (value * factor)
-                        .round_to_i32()
-                        .write_low_16(target.add(at)));
+                    for_each_vector!(s, a, row, |at, value| int16::round(value, factor).write_low_16(target.add(at)));
                     continue;
                 }
                 let mut census = Census::new(s);
                 for_each_vector!(s, a, row, |at, value| {
                     census.add(value * factor);
-                    (value * factor).round_to_i32().write_low_16(target.add(at));
+                    int16::round(value, factor).write_low_16(target.add(at));
                 });
                 if census.pooled(s).is_starved().any() {
                     self.set_scales(s.splat(f32::NAN), &(row..row + 1));

@@ -9,7 +9,7 @@ const TASKS_PER_THREAD: usize = 4;
 /// A multiple of the usual tile heights.
 const ROW_UNIT: usize = 24;
 /// The fewest rows whose products hide the reading of a panel.
-const MIN_OWN_ROWS: usize = 2 * ROW_UNIT;
+pub(crate) const MIN_OWN_ROWS: usize = 2 * ROW_UNIT;
 
 /// The sizes of a product, whatever its operand type.
 #[derive(Clone, Copy, Debug)]

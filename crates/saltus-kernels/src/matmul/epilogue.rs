@@ -89,9 +89,7 @@ impl Target {
         match self.activation {
             _ if !self.adds_residual_first() => Finish::Apart,
             Activation::Identity => Finish::Nothing,
-            Activation::Relu => Finish::Clamp(0.0, f32::INFINITY),
-            Activation::Clip { low, high } => Finish::Clamp(low, high),
-            _ => Finish::Apart,
+            activation => activation.as_bounds().map_or(Finish::Apart, |(low, high)| Finish::Clamp(low, high)),
         }
     }
 

@@ -4,8 +4,10 @@
 //! 2-norm is below √2³¹. By the Cauchy-Schwarz inequality no sum can then overflow. A row that cannot be scaled so,
 //! or that would lose too much, is multiplied as floats.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use super::panels::{PanelCut, Panels};
-use crate::simd::{F32, Mask, Simd, dispatch};
+use crate::simd::{F32, I32, Mask, Simd, dispatch};
 use crate::threads::SharedPtr;
 use crate::{Buffer, Cpu, Isa};
 
@@ -13,7 +15,7 @@ use crate::{Buffer, Cpu, Isa};
 const MAX_NORM: f32 = 46_000.0;
 const MAX_DEPTH: usize = 1 << 20;
 /// Below this, squares underflow and the norm cannot be trusted.
-pub(super) const MIN_MAGNITUDE: f32 = 1e-15;
+pub(crate) const MIN_MAGNITUDE: f32 = 1e-15;
 /// Scaled elements below this are a row's small ones.
 const SMALL: f32 = 1024.0;
 /// If most elements are small, and their mean is below this, then outliers have starved them of bits.
@@ -34,22 +36,18 @@ impl Int16Matrix {
             return None;
         }
         let words = Buffer::<u8>::lasting(depth.div_ceil(2) * cut.padded * 4);
-        let (scales, starved) = (Buffer::<f32>::zeroed(cut.padded), Buffer::<f32>::zeroed(cut.padded));
-        let outputs = (SharedPtr(words.start().cast::<i32>()), SharedPtr(scales.start()), SharedPtr(starved.start()));
+        let scales = Buffer::<f32>::zeroed(cut.padded);
+        let (targets, starved) =
+            ((SharedPtr(words.start().cast::<i32>()), SharedPtr(scales.start())), AtomicUsize::new(0));
         cpu.for_work(depth * cut.padded).for_each(cut.count(), |panel| {
-            let (first, width) = (cut.start(panel), cut.width_at(cut.start(panel)));
-            // SAFETY: the panel's words and columns are this task's alone.
-            dispatch!(cpu.isa, |s| unsafe {
-                for place in (0..width).step_by(cpu.isa.lanes()) {
-                    let words = outputs.0.get().add(first * depth.div_ceil(2) + place);
-                    let (scale, is_starved) = round_columns(s, exact, first, place, words);
-                    scale.write(outputs.1.get().add(first + place));
-                    is_starved.select(1.0, 0.0).write(outputs.2.get().add(first + place));
-                }
-            });
+            let first = cut.start(panel);
+            // SAFETY: the panel's words and scales are this task's alone.
+            let count = unsafe {
+                round_panel(exact, first, targets.0.get().add(first * depth.div_ceil(2)), targets.1.get().add(first))
+            };
+            starved.fetch_add(count, Relaxed);
         });
-        let sound = !scales.iter().any(|scale| scale.is_nan()) && starved.iter().sum::<f32>() * 4.0 < cut.padded as f32;
-        sound.then_some(Self { words, scales })
+        is_sound(&scales, starved.into_inner()).then_some(Self { words, scales })
     }
 
     pub(super) fn panels(&self, isa: Isa, depth: usize) -> Panels<'_> {
@@ -57,20 +55,29 @@ impl Int16Matrix {
     }
 }
 
-/// Whether the cheaper products repay converting each row. AVX-512 without VNNI and NEON are no faster in `i16`.
+/// Whether a set multiplies `i16` faster than floats. AVX-512 without VNNI and NEON do not.
+pub(crate) const fn is_quicker(isa: Isa) -> bool {
+    matches!(isa, Isa::Avx512Vnni | Isa::Avx2Vnni | Isa::Avx2)
+}
+
+/// Whether columns with these scales, of which so many are starved, may stand in for the exact ones.
+pub(crate) fn is_sound(scales: &[f32], starved: usize) -> bool {
+    !scales.iter().any(|scale| scale.is_nan()) && 4 * starved < scales.len()
+}
+
+/// Whether the cheaper products repay converting each row.
 fn gains(isa: Isa, depth: usize, cut: PanelCut) -> bool {
-    let min_columns = match isa {
-        Isa::Avx512Vnni | Isa::Avx2Vnni => 48,
-        Isa::Avx2 => 96,
-        _ => return false,
-    };
+    let min_columns = if isa == Isa::Avx2 { 96 } else { 32 };
     // Converting a row costs about as much as 16 more columns, and 2,560 more products besides.
-    (32..=MAX_DEPTH).contains(&depth) && cut.padded >= min_columns && depth * (cut.padded - 16) >= 2560
+    is_quicker(isa)
+        && (32..=MAX_DEPTH).contains(&depth)
+        && cut.padded >= min_columns
+        && depth * (cut.padded - 16) >= 2560
 }
 
 /// The factor that scales vectors of `depth` elements into range, and its inverse: 0 for zeros, NaN if there is none.
 #[inline(always)]
-pub(super) fn factor_and_scale<S: Simd>(largest: F32<S>, squares: F32<S>, depth: usize) -> (F32<S>, F32<S>) {
+pub(crate) fn factor_and_scale<S: Simd>(largest: F32<S>, squares: F32<S>, depth: usize) -> (F32<S>, F32<S>) {
     // Rounding moves each element by up to a half.
     let max_norm = MAX_NORM - 0.5 * (depth as f32).sqrt();
     // Half the range is left, so that a pair of elements can be added.
@@ -80,9 +87,16 @@ pub(super) fn factor_and_scale<S: Simd>(largest: F32<S>, squares: F32<S>, depth:
     (scalable.select(scale.simd().splat(1.0) / scale, 0.0), (scalable | zeros).select(scale, f32::NAN))
 }
 
+/// `value * factor`, rounded, in the low half of each lane.
+#[inline(always)]
+pub(crate) fn round<S: Simd>(value: F32<S>, factor: f32) -> I32<S> {
+    // At 1.5 times 2²³, a step of the last bit is worth 1.
+    value.mul_add(factor, 12_582_912.0).to_bits()
+}
+
 /// Counts what tells whether outliers leave the other elements too few bits. Zeros lose nothing and do not count.
 #[derive(Clone, Copy)]
-pub(super) struct Census<S: Simd> {
+pub(crate) struct Census<S: Simd> {
     small_count: F32<S>,
     small_sum: F32<S>,
     large_count: F32<S>,
@@ -90,12 +104,12 @@ pub(super) struct Census<S: Simd> {
 
 impl<S: Simd> Census<S> {
     #[inline(always)]
-    pub(super) fn new(s: S) -> Self {
+    pub(crate) fn new(s: S) -> Self {
         Self { small_count: s.zero(), small_sum: s.zero(), large_count: s.zero() }
     }
 
     #[inline(always)]
-    pub(super) fn add(&mut self, scaled: F32<S>) {
+    pub(crate) fn add(&mut self, scaled: F32<S>) {
         let magnitude = scaled.abs();
         let is_large = magnitude.ge(SMALL);
         let small = is_large.select(0.0, magnitude);
@@ -106,7 +120,7 @@ impl<S: Simd> Census<S> {
 
     /// The census of all lanes together, in every lane.
     #[inline(always)]
-    pub(super) fn pooled(self, s: S) -> Self {
+    pub(crate) fn pooled(self, s: S) -> Self {
         Self {
             small_count: s.splat(self.small_count.reduce_sum()),
             small_sum: s.splat(self.small_sum.reduce_sum()),
@@ -115,9 +129,26 @@ impl<S: Simd> Census<S> {
     }
 
     #[inline(always)]
-    pub(super) fn is_starved(self) -> Mask<S> {
+    pub(crate) fn is_starved(self) -> Mask<S> {
         self.small_count.gt(self.large_count) & self.small_sum.lt(self.small_count * MIN_MEAN_OF_SMALL)
     }
+}
+
+/// Rounds the panel at the column `first`. Returns the number of its columns that are starved.
+///
+/// # Safety
+/// `words` and `scales` have room for a panel of that width, and nothing else uses them.
+pub(crate) unsafe fn round_panel(exact: &Panels, first: usize, words: *mut i32, scales: *mut f32) -> usize {
+    let mut starved = 0;
+    // SAFETY: the caller's promise.
+    dispatch!(exact.isa, |s| unsafe {
+        for place in (0..exact.cut.width_at(first)).step_by(exact.isa.lanes()) {
+            let (scale, is_starved) = round_columns(s, exact, first, place, words.add(place));
+            scale.write(scales.add(place));
+            starved += is_starved.bits().count_ones() as usize;
+        }
+    });
+    starved
 }
 
 /// Rounds one vector of columns, `place` into the panel at `first`. Returns their scales and which are starved.

@@ -13,7 +13,7 @@ pub(crate) use super::lookahead::Lookahead;
 pub(crate) use super::operands::Operands;
 use super::operands::add_sums;
 use super::panels::Panel;
-use crate::simd::{F32, I32, MAX_LANES, Simd, prefetch_far};
+use crate::simd::{F32, I32, MAX_LANES, Simd, prefetch_far, prefetch_to_write};
 
 /// The elements that wait to be finished together, which spreads the cost of that call over several small tiles.
 const STAGED_LEN: usize = 64 * MAX_LANES;
@@ -181,7 +181,9 @@ pub(super) unsafe fn kernel<S: Simd, O: Operands, const R: usize, const V: usize
             let staged = staged.0.as_mut_ptr().cast::<f32>();
             let Range { start: mut row, end } = run.rows;
             let mut first_staged = row;
+            claim::<S, V>(&run.target, row..end.min(row + R));
             while row < end {
+                claim::<S, V>(&run.target, row + R..end.min(row + 2 * R));
                 // SAFETY: the caller's promise, and staged rows are finished before another tile could overflow them.
                 unsafe {
                     let sums = sums::<S, O, R, V>(s, run.a, row..end, run.depth, run.panel, &mut ahead);
@@ -207,6 +209,16 @@ pub(super) unsafe fn kernel<S: Simd, O: Operands, const R: usize, const V: usize
             run.ahead = ahead;
         },
     );
+}
+
+/// Asks for the lines of output that a tile will write.
+#[inline(always)]
+fn claim<S: Simd, const V: usize>(target: &Target, rows: Range<usize>) {
+    for row in rows {
+        for line in 0..(V * S::LANES).div_ceil(16) {
+            prefetch_to_write::<S>(target.out.wrapping_add(opaque(row) * target.stride + line * 16));
+        }
+    }
 }
 
 /// Writes a tile whose last vectors hold `tail` elements. Rows that repeat write the same values to the same place.

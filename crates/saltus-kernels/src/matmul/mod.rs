@@ -20,8 +20,7 @@ pub(crate) mod cut;
 mod dots;
 mod driver;
 mod epilogue;
-mod int16;
-
+pub(crate) mod int16;
 mod lookahead;
 pub(crate) mod micro;
 pub(crate) mod operands;

@@ -104,6 +104,21 @@ macro_rules! with_token {
     };
 }
 
+/// Lane `i` of the result combines the lanes of the [`I32`] `rows[i]`, in the same order for every `i`.
+macro_rules! fold_rows {
+    ($rows:ident, |$a:ident, $b:ident| $combined:expr) => {{
+        for level in (0..S::LANES.ilog2()).rev() {
+            for index in 0..1 << level {
+                let [even, odd] = $rows[2 * index].bits_as_f32().unzip($rows[2 * index + 1].bits_as_f32());
+                let ($a, $b) = (even.to_bits(), odd.to_bits());
+                $rows[index] = $combined;
+            }
+        }
+        $rows[0]
+    }};
+}
+pub(crate) use fold_rows;
+
 /// Hints that the cache line at `address`, which need not be valid, will soon be read.
 #[inline(always)]
 pub fn prefetch<T>(address: *const T) {
@@ -132,6 +147,18 @@ pub fn prefetch_far<T>(address: *const T) {
     // SAFETY: as above.
     unsafe {
         std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    let _ = address;
+}
+
+/// Hints that the cache line at `address`, which need not be valid, will soon be written. Memory passes from step to
+/// step, so another core often holds the line, and a store alone would wait for it.
+#[inline(always)]
+pub(crate) fn prefetch_to_write<S: Simd>(address: *const f32) {
+    #[cfg(target_arch = "x86_64")]
+    if S::ISA != Isa::Portable {
+        // SAFETY: a prefetch never faults and changes no memory. Processors with AVX2 run this one or ignore it.
+        unsafe { std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags)) };
     }
     let _ = address;
 }

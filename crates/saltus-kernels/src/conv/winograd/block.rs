@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::Plan;
 use super::outliers::{ORDINARY, convolve_tile, spoils_tile};
 use super::products::{Products, SPARE_TILES, height};
+use super::rounded::{RoundedFactors, TILE_SCALES, round_tile};
 use super::tiles::Run;
 use super::transform::{Grid, SLICE, Spectrum};
 use crate::Isa;
@@ -27,10 +28,15 @@ fn spaced(len: usize) -> usize {
 /// A thread's working memory for one job.
 pub(super) struct Worker<'a> {
     isa: Isa,
-    plan: &'a Plan,
+    plan: &'a Plan<'a>,
     job: &'a Job<'a>,
     filters: GroupFilters<'a>,
     inputs: Spectrum,
+    /// The inputs as words of `i16`, and the scales of their points, if the plan rounds.
+    words: Spectrum,
+    scales: &'a mut [f32],
+    /// The tiles of the block that a plan that rounds has to multiply as floats.
+    unrounded: Vec<usize>,
     /// For one panel.
     sums: Spectrum,
     /// The transformed filters, as `[panels][factors][input channels][columns]`.
@@ -44,30 +50,51 @@ pub(super) struct Worker<'a> {
     upcoming: Vec<*const f32>,
 }
 
-impl<'a> Worker<'a> {
+impl Worker<'_> {
     /// Lends a worker for tasks of up to `panels` panels.
     pub fn with(
         isa: Isa,
-        plan: &'a Plan,
-        job: &'a Job,
-        filters: GroupFilters<'a>,
+        plan: &Plan,
+        job: &Job,
+        filters: GroupFilters,
         panels: usize,
-        work: impl FnOnce(&mut Self),
+        work: impl FnOnce(&mut Worker),
     ) {
         let tile_stride = spaced(plan.tiles.points() * SLICE);
-        let slice_stride = spaced((plan.block_tiles.min(plan.tiles.count()) + SPARE_TILES) * tile_stride);
+        let tiles = plan.block_tiles.min(plan.tiles.count()) + SPARE_TILES;
+        let slice_stride = spaced(tiles * tile_stride);
         let widest = plan.cut.ranges().map(|columns| columns.len()).max().unwrap_or(0);
-        let [inputs_len, sums_len] =
-            [job.input.channels, widest].map(|channels| channels.div_ceil(SLICE) * slice_stride);
+        let (words, scales_len) =
+            if plan.rounded.is_some() { (job.input.channels.div_ceil(2), tiles * TILE_SCALES) } else { (0, 0) };
+        let [inputs_len, words_len, sums_len] =
+            [job.input.channels, words, widest].map(|channels| channels.div_ceil(SLICE) * slice_stride);
         let factors_len =
             plan.tiles.factors() * spaced(plan.pass_inputs * widest) * if plan.keeps_factors { panels } else { 1 };
-        with_scratch(STAGED_ELEMENTS + inputs_len + sums_len + factors_len, |scratch: &mut [f32]| {
-            let staged = scratch.as_mut_ptr();
+        let len = scales_len + STAGED_ELEMENTS + inputs_len + words_len + sums_len + factors_len;
+        with_scratch(len, |scratch: &mut [f32]| {
+            let (scales, rest) = scratch.split_at_mut(scales_len);
+            let staged = rest.as_mut_ptr();
             let inputs = Spectrum { start: staged.wrapping_add(STAGED_ELEMENTS), slice_stride, tile_stride };
-            let sums = Spectrum { start: inputs.start.wrapping_add(inputs_len), ..inputs };
+            let words = Spectrum { start: inputs.start.wrapping_add(inputs_len), ..inputs };
+            let sums = Spectrum { start: words.start.wrapping_add(words_len), ..inputs };
             let (factors, kept_panels) = (sums.start.wrapping_add(sums_len), 0..0);
-            let (spoiled, upcoming) = (Vec::new(), Vec::new());
-            work(&mut Self { isa, plan, job, filters, inputs, sums, factors, kept_panels, staged, spoiled, upcoming });
+            let (unrounded, spoiled, upcoming) = (Vec::new(), Vec::new(), Vec::new());
+            work(&mut Worker {
+                isa,
+                plan,
+                job,
+                filters,
+                inputs,
+                words,
+                scales,
+                unrounded,
+                sums,
+                factors,
+                kept_panels,
+                staged,
+                spoiled,
+                upcoming,
+            });
         });
     }
 
@@ -76,90 +103,172 @@ impl<'a> Worker<'a> {
     /// # Safety
     /// No other task has these outputs, and neither range is longer than the worker was made for.
     pub unsafe fn run(&mut self, block: Range<usize>, next: Range<usize>, panels: Range<usize>) {
-        let (plan, channels) = (self.plan, self.job.input.channels);
+        let plan = self.plan;
         if block.is_empty() || panels.is_empty() {
             return;
         }
+        // Each tile is zero in one form, so its sums do not depend on which forms the others of its block need.
         // SAFETY: the block fits the worker.
-        unsafe { self.transform_inputs(block.clone()) };
+        let has_floats = plan.rounded.is_none() || !unsafe { self.round_inputs(block.clone()) };
+        let rounded = plan.rounded.filter(|_| self.unrounded.len() < block.len());
+        self.spoiled.clear();
+        if has_floats {
+            // SAFETY: as above.
+            unsafe { self.transform_inputs(block.clone()) };
+        }
         let are_kept = plan.keeps_factors && self.kept_panels == panels;
-        let elements = |image: &Image<f32>| image.pixels() * image.channels;
-        let is_large = elements(&self.job.input) + elements(&self.job.output) > MAX_CACHED_ELEMENTS;
         let mut factors = self.factors;
         for panel in panels.clone() {
             let columns = plan.cut.start(panel)..plan.cut.start(panel + 1);
-            let (weights, width) = (self.filters.panel(&columns), columns.len());
-            let factor_stride = spaced(plan.pass_inputs * width);
-            for pass in pieces(0..channels, plan.pass_inputs) {
-                let (start, column_stride) = (weights[pass.start * width..].as_ptr().cast_mut(), channels * width);
-                let taps = Grid { start, row_stride: plan.tiles.columns.scheme.taps * column_stride, column_stride };
-                self.upcoming.clear();
-                if !are_kept {
-                    self.expect_taps(taps, pass.len() * width, pass.end == channels);
-                }
-                if pass.end == channels && is_large {
-                    self.expect_outputs(block.clone(), &columns);
-                }
-                if pass.end == channels && panel + 1 == panels.end && is_large {
-                    self.expect_inputs(next.clone());
-                }
-                let products = Products {
-                    schemes: plan.tiles.schemes(),
-                    tiles: block.len(),
-                    depth: pass.len(),
-                    columns: width,
-                    inputs: self.inputs.shifted(0, pass.start),
-                    factors: (factors, factor_stride),
-                    sums: self.sums,
-                    accumulates: pass.start > 0,
-                    upcoming: &self.upcoming,
-                };
-                // SAFETY: the pass lies in the panel, and the worker has room for its factors and its sums.
-                unsafe {
-                    if !are_kept {
-                        (plan.transforms.filters)(taps, pass.len() * width, (factors, factor_stride));
-                    }
-                    products.run(self.isa);
-                }
-            }
-            if plan.keeps_factors {
-                factors = factors.wrapping_add(plan.tiles.factors() * factor_stride);
-            }
+            let next = if panel + 1 == panels.end { next.clone() } else { 0..0 };
             // SAFETY: the caller's promise, and the sums are those of this block and panel.
-            unsafe { self.write_outputs(block.clone(), columns) };
+            unsafe {
+                if has_floats {
+                    factors = self.multiply_floats([&block, &next], &columns, factors, are_kept);
+                }
+                if let Some(rounded) = rounded {
+                    self.multiply_rounded([&block, &next], &columns, rounded, has_floats);
+                }
+                self.write_outputs(block.clone(), columns);
+            }
         }
         self.kept_panels = panels;
     }
 
+    /// Multiplies by one panel, whose factors are made at `factors` unless they `are_kept` there. Returns the place of
+    /// the next panel's.
+    ///
+    /// # Safety
+    /// The inputs are those of `block`, and the worker has room for the factors.
+    unsafe fn multiply_floats(
+        &mut self,
+        [block, next]: [&Range<usize>; 2],
+        columns: &Range<usize>,
+        factors: *mut f32,
+        are_kept: bool,
+    ) -> *mut f32 {
+        let (plan, channels) = (self.plan, self.job.input.channels);
+        let (weights, width) = (self.filters.panel(columns), columns.len());
+        let factor_stride = spaced(plan.pass_inputs * width);
+        for pass in pieces(0..channels, plan.pass_inputs) {
+            let (start, column_stride) = (weights[pass.start * width..].as_ptr().cast_mut(), channels * width);
+            let taps = Grid { start, row_stride: plan.tiles.columns.scheme.taps * column_stride, column_stride };
+            self.upcoming.clear();
+            if !are_kept {
+                self.expect_taps(taps, pass.len() * width, pass.end == channels);
+            }
+            if pass.end == channels {
+                self.expect_images([block, next], columns);
+            }
+            let products = Products {
+                schemes: plan.tiles.schemes(),
+                tiles: block.len(),
+                depth: pass.len(),
+                columns: width,
+                inputs: self.inputs.shifted(0, pass.start),
+                factors: (factors, factor_stride),
+                scales: None,
+                sums: self.sums,
+                accumulates: pass.start > 0,
+                upcoming: &self.upcoming,
+            };
+            // SAFETY: the caller's promise, and the pass lies in the panel.
+            unsafe {
+                if !are_kept {
+                    (plan.transforms.filters)(taps, pass.len() * width, (factors, factor_stride));
+                }
+                products.run(self.isa);
+            }
+        }
+        factors.wrapping_add(if plan.keeps_factors { plan.tiles.factors() * factor_stride } else { 0 })
+    }
+
+    /// # Safety
+    /// The words are those of `block`.
+    unsafe fn multiply_rounded(
+        &mut self,
+        [block, next]: [&Range<usize>; 2],
+        columns: &Range<usize>,
+        rounded: &RoundedFactors,
+        accumulates: bool,
+    ) {
+        self.upcoming.clear();
+        self.expect_images([block, next], columns);
+        let ((factors, column_scales), depth) = (rounded.panel(columns), self.job.input.channels.div_ceil(2));
+        let products = Products {
+            schemes: rounded.schemes,
+            tiles: block.len(),
+            depth,
+            columns: columns.len(),
+            inputs: self.words,
+            factors: (factors, depth * columns.len()),
+            scales: Some([self.scales.as_ptr(), column_scales]),
+            sums: self.sums,
+            accumulates,
+            upcoming: &self.upcoming,
+        };
+        // SAFETY: the caller's promise.
+        unsafe { products.run(self.isa) };
+    }
+
+    /// Transforms and rounds the tiles of `block`, and returns whether all of them could be.
+    ///
+    /// # Safety
+    /// The block fits the worker.
+    unsafe fn round_inputs(&mut self, block: Range<usize>) -> bool {
+        let (plan, input) = (self.plan, &self.job.input);
+        self.unrounded.clear();
+        for run in plan.tiles.runs(block.clone(), usize::MAX) {
+            for tile in run.tile..run.tile + run.len {
+                let patch = plan.tiles.patch(input, plan.tiles.first_of(&run, tile - run.tile), 1);
+                let spectra = [self.inputs, self.words.shifted(tile, 0)];
+                let scales = &mut self.scales[tile * TILE_SCALES..][..TILE_SCALES];
+                // SAFETY: the patch says which of its pixels exist, and the block fits the worker.
+                let is_rounded = unsafe {
+                    !((plan.transforms.inputs)(&patch, self.inputs, ORDINARY) && spoils_tile(self.isa, &patch))
+                        && dispatch!(self.isa, |s| round_tile(s, &patch, plan.tiles.points(), spectra, scales))
+                };
+                if !is_rounded {
+                    scales.fill(0.0);
+                    self.unrounded.push(tile);
+                }
+            }
+        }
+        self.scales[block.len() * TILE_SCALES..][..SPARE_TILES * TILE_SCALES].fill(0.0);
+        self.unrounded.is_empty()
+    }
+
+    /// Transforms the tiles of `block`, but for those that were rounded.
+    ///
     /// # Safety
     /// The block fits the worker.
     unsafe fn transform_inputs(&mut self, block: Range<usize>) {
-        let (plan, input) = (self.plan, &self.job.input);
-        self.spoiled.clear();
+        let (plan, input, inputs) = (self.plan, &self.job.input, self.inputs);
+        let clear = |tiles: Range<usize>| {
+            for channel in (0..input.channels).step_by(SLICE) {
+                // SAFETY: the worker has room for the block and the spare tiles.
+                unsafe { inputs.at(tiles.start, channel).write_bytes(0, tiles.len() * inputs.tile_stride) };
+            }
+        };
         for run in plan.tiles.runs(block.clone(), usize::MAX) {
-            for tile in 0..run.len {
-                let patch = plan.tiles.patch(input, plan.tiles.first_of(&run, tile), 1);
+            for tile in run.tile..run.tile + run.len {
+                if plan.rounded.is_some() && self.unrounded.binary_search(&tile).is_err() {
+                    clear(tile..tile + 1);
+                    continue;
+                }
+                let patch = plan.tiles.patch(input, plan.tiles.first_of(&run, tile - run.tile), 1);
                 // SAFETY: the patch says which of its pixels exist, and the block fits the worker.
-                unsafe {
-                    if (plan.transforms.inputs)(&patch, self.inputs.shifted(run.tile + tile, 0), ORDINARY)
-                        && spoils_tile(self.isa, &patch)
-                    {
-                        self.spoiled.push(run.tile + tile);
-                    }
+                if unsafe {
+                    (plan.transforms.inputs)(&patch, inputs.shifted(tile, 0), ORDINARY) && spoils_tile(self.isa, &patch)
+                } {
+                    self.spoiled.push(tile);
                 }
             }
         }
         // Leftovers in the spare tiles could be subnormal, which is slow.
         let widths = [plan.cut.width_at(0), plan.cut.width_at(plan.cut.start(plan.cut.count() - 1))];
         let [first, last] = widths.map(|columns| block.len().next_multiple_of(height(self.isa, block.len(), columns)));
-        for channel in (0..input.channels).step_by(SLICE) {
-            // SAFETY: the worker has room for the spare tiles.
-            unsafe {
-                self.inputs
-                    .at(block.len(), channel)
-                    .write_bytes(0, (first.max(last) - block.len()) * self.inputs.tile_stride)
-            };
-        }
+        clear(block.len()..first.max(last));
     }
 
     /// # Safety
@@ -208,6 +317,15 @@ impl<'a> Worker<'a> {
         let count = self.job.window.taps();
         let start = taps.at(0, if is_last { count - 1 } else { 0 }).wrapping_add(len);
         self.expect(start, [count, taps.column_stride], len);
+    }
+
+    /// Lists the outputs of `block` and the inputs of `next`, unless the images are small enough to be in the cache.
+    fn expect_images(&mut self, [block, next]: [&Range<usize>; 2], columns: &Range<usize>) {
+        let elements = |image: &Image<f32>| image.pixels() * image.channels;
+        if elements(&self.job.input) + elements(&self.job.output) > MAX_CACHED_ELEMENTS {
+            self.expect_outputs(block.clone(), columns);
+            self.expect_inputs(next.clone());
+        }
     }
 
     fn expect_inputs(&mut self, block: Range<usize>) {

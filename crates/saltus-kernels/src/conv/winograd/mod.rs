@@ -9,6 +9,7 @@ mod block;
 mod line;
 mod outliers;
 mod products;
+mod rounded;
 mod scheme;
 mod tiles;
 mod transform;
@@ -18,6 +19,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use smallvec::SmallVec;
 
 use self::block::Worker;
+pub(super) use self::rounded::RoundedFactors;
 use self::scheme::{ALGORITHMS, Scheme};
 use self::tiles::{TileAxis, Tiles};
 use self::transform::{SLICE, Transforms};
@@ -40,6 +42,9 @@ const STREAMED_INPUTS: usize = 2 * SLICE;
 /// What it costs to transform a vector at one point, and one of a filter's factors, in vector multiply-adds.
 const POINT_COST: usize = 7;
 const FACTOR_COST: usize = 6;
+/// What it costs to round a vector of inputs, and to fetch a vector of rounded factors from memory.
+const ROUNDING_COST: usize = 4;
+const FETCH_COST: usize = 16;
 /// Fewer outputs never repay transforming the filters.
 const MIN_PIXELS: usize = 16;
 /// What each tile costs beyond its points.
@@ -59,7 +64,13 @@ pub(super) fn may_win(isa: Isa, window: &Window, [inputs, outputs]: [usize; 2], 
         (false, true) if isa.has_spare_adders() => 128 * 256,
         (false, _) => usize::MAX,
     };
-    inputs > MAX_PLANAR_CHANNELS && inputs * outputs <= largest && algorithms(isa, *window).next().is_some()
+    int16 && rounded::schemes_for(isa, window, [inputs, outputs]).is_some()
+        || inputs > MAX_PLANAR_CHANNELS && inputs * outputs <= largest && algorithms(isa, *window).next().is_some()
+}
+
+/// The tiles of a block, given its room in elements and its fewest tiles.
+fn tiles_in((elements, least): (usize, usize), tile_elements: usize) -> usize {
+    (elements / tile_elements / TILE_UNIT * TILE_UNIT).max(least)
 }
 
 /// The algorithms that can slide `window`.
@@ -76,8 +87,10 @@ fn algorithms(isa: Isa, window: Window) -> impl Iterator<Item = ([Scheme; 2], Tr
 
 /// How one shape of job is computed. Nothing that affects rounding depends on the number of threads.
 #[derive(Clone, Copy)]
-pub(super) struct Plan {
+pub(super) struct Plan<'a> {
     transforms: Transforms,
+    /// The factors, if the products are in `i16`. What follows about floats then holds for tiles that cannot be rounded.
+    pub rounded: Option<&'a RoundedFactors>,
     tiles: Tiles,
     cut: PanelCut,
     /// The most tiles in a block.
@@ -93,26 +106,33 @@ pub(super) struct Plan {
     cost: usize,
 }
 
-impl Plan {
+impl<'a> Plan<'a> {
     /// The cheapest plan, unless direct convolution is cheaper still.
-    pub fn choose(isa: Isa, job: &Job, filters: &Filters) -> Option<Self> {
+    pub fn choose(isa: Isa, job: &Job, filters: &'a Filters) -> Option<Self> {
         let vectors = job.output.channels.div_ceil(isa.lanes());
         let direct = (job.output.pixels() * vectors).saturating_mul(job.window.taps() * job.input.channels);
         if !filters.is_finite || job.output.pixels() < MIN_PIXELS {
             return None;
         }
-        Self::candidates(isa, job).filter(|plan| plan.cost < direct).min_by_key(|plan| plan.cost)
+        Self::candidates(isa, job, filters).filter(|plan| plan.cost < direct).min_by_key(|plan| plan.cost)
     }
 
     /// Every plan that can run the job.
-    pub fn candidates(isa: Isa, job: &Job) -> impl Iterator<Item = Self> {
+    pub fn candidates(isa: Isa, job: &Job, filters: &'a Filters) -> impl Iterator<Item = Self> {
         let (input, output) = (&job.input, &job.output);
         let applies = input.sizes[1] == output.sizes[1] && input.channel_stride == 1 && input.channels > 0;
-        algorithms(isa, job.window).filter(move |_| applies).map(move |(schemes, transforms)| {
+        algorithms(isa, job.window).filter(move |_| applies).flat_map(move |(schemes, transforms)| {
             let [rows, columns] = [2, 3].map(|axis| {
                 TileAxis::new(schemes[axis - 2], job.window.0[axis - 1], [input.sizes[axis], output.sizes[axis]])
             });
-            Self::new(isa, job, Tiles { rows, columns, samples: output.sizes[0], layers: output.sizes[1] }, transforms)
+            let plan = Self::new(
+                isa,
+                job,
+                Tiles { rows, columns, samples: output.sizes[0], layers: output.sizes[1] },
+                transforms,
+            );
+            let rounded = filters.rounded.as_ref().filter(|rounded| rounded.schemes == schemes);
+            [plan].into_iter().chain(rounded.map(|rounded| plan.rounding(isa, job, rounded)))
         })
     }
 
@@ -120,12 +140,12 @@ impl Plan {
         let (inputs, cut) = (job.input.channels, PanelCut::new(isa, job.output.channels));
         let (count, width) = (tiles.count(), cut.width.min(cut.padded));
         let tile_elements = tiles.points() * (inputs + width);
-        let fitting = |(elements, least): (usize, usize)| (elements / tile_elements / TILE_UNIT * TILE_UNIT).max(least);
-        let streamed_tiles = fitting(BLOCK_BESIDE_STREAMED);
+
+        let streamed_tiles = tiles_in(BLOCK_BESIDE_STREAMED, tile_elements);
         let keeps_factors = count > streamed_tiles && tiles.factors() * inputs * width <= 2 * KEPT_ELEMENTS;
         let (block_tiles, pass_inputs, panel_parts) = if keeps_factors {
             let parts = (tiles.factors() * inputs * cut.padded).div_ceil(KEPT_ELEMENTS).min(cut.count());
-            (fitting(BLOCK_BESIDE_KEPT), inputs, parts)
+            (tiles_in(BLOCK_BESIDE_KEPT, tile_elements), inputs, parts)
         } else {
             (streamed_tiles, inputs.min(STREAMED_INPUTS), 1)
         };
@@ -136,7 +156,21 @@ impl Plan {
         let makings = if keeps_factors { 2 } else { count.div_ceil(block_tiles) };
         let factors = (makings * tiles.factors()).saturating_mul(FACTOR_COST * inputs * vectors);
         let cost = count.saturating_mul(tiles.points() * per_point + TILE_COST).saturating_add(factors);
-        Self { transforms, tiles, cut, block_tiles, keeps_factors, pass_inputs, panel_parts, cost }
+        Self { transforms, rounded: None, tiles, cut, block_tiles, keeps_factors, pass_inputs, panel_parts, cost }
+    }
+
+    /// The same algorithm with products in `i16`.
+    fn rounding(self, isa: Isa, job: &Job, rounded: &'a RoundedFactors) -> Self {
+        let (Self { tiles, cut, .. }, inputs) = (self, job.input.channels);
+        let (words, vectors) = (inputs.div_ceil(2), cut.padded / isa.lanes());
+        let stay_cached = tiles.factors() * words * cut.padded <= KEPT_ELEMENTS / 2;
+        let room = if stay_cached { BLOCK_BESIDE_KEPT } else { BLOCK_BESIDE_STREAMED };
+        let block_tiles = tiles_in(room, tiles.points() * (words + cut.width.min(cut.padded)));
+        let transforms = (POINT_COST + ROUNDING_COST) * inputs.div_ceil(isa.lanes()) + POINT_COST * vectors;
+        let products = tiles.count().max(FETCH_COST).saturating_mul(tiles.points() * words * vectors);
+        let cost = tiles.count().saturating_mul(tiles.points() * transforms + 2 * TILE_COST).saturating_add(products);
+        let pass_inputs = inputs.min(STREAMED_INPUTS);
+        Self { rounded: Some(rounded), block_tiles, keeps_factors: false, pass_inputs, panel_parts: 1, cost, ..self }
     }
 
     pub fn run(&self, cpu: Cpu, job: &Job, filters: GroupFilters) {

@@ -67,7 +67,7 @@ impl Scheme {
     /// The scheme of an axis that the window does not extend along.
     pub const POINT: Self = Self { outputs: 1, taps: 1, stride: 1, interpolated: 0, plain: 1 };
 
-    const fn new(outputs: usize, taps: usize, stride: usize) -> Self {
+    pub const fn new(outputs: usize, taps: usize, stride: usize) -> Self {
         let plain = if stride == 2 { outputs } else { 0 };
         Self { outputs, taps, stride, interpolated: outputs + taps.div_ceil(stride) - 1, plain }
     }

@@ -20,8 +20,8 @@ with warnings.catch_warnings(action="ignore"):
 
 def marked_cases():
     for case in CASES:
-        reasons = [known["reason"] for known in KNOWN_FAILURES if re.fullmatch(known["tests"], case.name)]
-        marks = [pytest.mark.xfail(reason=reason, strict=True) for reason in reasons]
+        listed = [known for known in KNOWN_FAILURES if re.fullmatch(known["tests"], case.name)]
+        marks = [pytest.mark.xfail(reason=known["reason"], strict=not known.get("may_pass")) for known in listed]
         yield pytest.param(case, id=case.name, marks=marks)
 
 

@@ -19,6 +19,8 @@ struct Scan {
     collected: Vec<(Walk, Fact)>,
     /// At opset 8 all but the captured inputs have a batch axis in front, and each sample is scanned alone.
     batched: bool,
+    /// Whether the last input says how many steps of each sample are not padding.
+    has_lengths: bool,
 }
 
 fn walks(node: &mut NodeBuilder, axes: &str, directions: &str, count: usize) -> Result<Vec<Walk>> {
@@ -36,11 +38,7 @@ fn without_axis(fact: &Fact, axis: i64) -> Result<Fact> {
 
 pub(super) fn build(node: &mut NodeBuilder) -> Result<Vec<ValueId>> {
     let batched = node.opset < 9;
-    ensure!(
-        !batched || node.optional(0).is_none(),
-        Unsupported,
-        "sequence_lens is not supported: export for opset 9 or later"
-    );
+    let lengths = node.optional(0).filter(|_| batched);
     let mut slots =
         (usize::from(batched)..node.inputs().len()).map(|slot| node.input(slot)).collect::<Result<Vec<_>>>()?;
     let count: usize = node.required("num_scan_inputs")?;
@@ -73,8 +71,9 @@ pub(super) fn build(node: &mut NodeBuilder) -> Result<Vec<ValueId>> {
     if batched {
         outputs = outputs.iter().map(|fact| stacked_fact(fact, 0, Dim::unknown())).collect::<Result<_>>()?;
     }
-    slots.extend(captures);
-    node.add_all(Flow::new(Scan { carried, scanned, collected, batched }, vec![graph], outputs), slots)
+    slots.extend(captures.into_iter().chain(lengths));
+    let has_lengths = lengths.is_some();
+    node.add_all(Flow::new(Scan { carried, scanned, collected, batched, has_lengths }, vec![graph], outputs), slots)
 }
 
 /// The size that all `tensors` have along their `axes`, and those axes resolved.
@@ -123,23 +122,48 @@ impl Control for Scan {
 
     fn run(&self, bodies: &[Box<dyn Body>], call: &Call) -> Result<Vec<Value>> {
         let own = (0..self.carried + self.scanned.len()).map(|slot| call.input(slot)).collect::<Result<Vec<_>>>()?;
-        let captured: Vec<Input> = inputs(call, own.len()..call.slots()).collect();
+        let captured: Vec<Input> = inputs(call, own.len()..call.slots() - usize::from(self.has_lengths)).collect();
         if !self.batched {
             return Ok(self.scan(&*bodies[0], &own, &captured, call.context)?.into_iter().map(Value::from).collect());
         }
         let (batch, _) = common_length(&own, std::iter::repeat(0))?;
         ensure!(batch > 0, Shape, "the batch is empty");
+        let lengths = self.has_lengths.then(|| call.input(call.slots() - 1)?.to_i64s()).transpose()?;
+        let (steps, _) = common_length(&own[self.carried..], std::iter::repeat(1))?;
+        let lengths = lengths.unwrap_or(vec![steps as i64; batch]);
+        let fit = lengths.len() == batch && lengths.iter().all(|length| (0..=steps as i64).contains(length));
+        ensure!(fit, Value, "sequence_lens is {lengths:?}, for {batch} sequences of {steps} steps");
         let mut outputs = vec![Vec::new(); call.output_count()];
-        for sample in 0..batch {
-            let own: Vec<_> = own.iter().map(|tensor| tensor.clone().selected(0, sample)).collect();
-            outputs
-                .iter_mut()
-                .zip(self.scan(&*bodies[0], &own, &captured, call.context)?)
-                .for_each(|(list, item)| list.push(item));
+        for (sample, &length) in lengths.iter().enumerate() {
+            let part = |slot: usize| {
+                let part = own[slot].clone().selected(0, sample);
+                if slot < self.carried { part } else { part.narrowed(0, 0, length as usize) }
+            };
+            let results =
+                self.scan(&*bodies[0], &(0..own.len()).map(part).collect::<Vec<_>>(), &captured, call.context)?;
+            outputs.iter_mut().zip(results).for_each(|(list, item)| list.push(item));
+        }
+        for items in outputs.iter_mut().skip(self.carried) {
+            pad_to(steps, items, call.context)?;
         }
         outputs
             .iter()
             .map(|items| Ok(stack(items, 0, &Fact::unranked(items[0].dtype()), call.context)?.into()))
             .collect()
     }
+}
+
+/// Extends the first axis of each of `items` to `steps` with zeros.
+fn pad_to(steps: usize, items: &mut [Tensor], context: &Context) -> Result<()> {
+    // A sample without steps cannot tell the sizes of a step's result.
+    let mut shape = Dims::from_slice(items.iter().find(|item| item.shape()[0] > 0).unwrap_or(&items[0]).shape());
+    shape[0] = steps;
+    for item in items.iter_mut().filter(|item| item.shape()[0] < steps) {
+        let (mut padded, len) = (Tensor::zeros(item.dtype(), &shape)?, item.shape()[0]);
+        if let Some(target) = padded.view_mut().filter(|_| len > 0) {
+            context.copy(&item.view(), target.narrowed(0, 0, len))?;
+        }
+        *item = padded;
+    }
+    Ok(())
 }

@@ -1,7 +1,8 @@
 //! The functions that gates apply.
 
-use saltus_kernels::math::{Activation, Input, Unary, unary};
+use saltus_kernels::math::{Activation, Unary};
 
+use super::real::Real;
 use crate::ops::prelude::*;
 
 /// `outer · function(inner · x) + offset`.
@@ -55,22 +56,17 @@ impl GateFunction {
     }
 
     /// Applies the function in place, to values that are first clipped to `±clip`.
-    pub(super) fn apply(&self, cpu: Cpu, clip: Option<f32>, values: &mut [f32]) {
+    pub(super) fn apply<T: Real>(&self, cpu: Cpu, clip: Option<f32>, values: &mut [T]) {
         if let Some(clip) = clip {
-            Activation::Clip { low: -clip, high: clip }.apply_slice(cpu.isa, values);
+            T::apply(cpu, Unary::Activation(Activation::Clip { low: -clip, high: clip }), values);
         }
+        let [inner, outer, offset] = [self.inner, self.outer, self.offset].map(|number| T::from_f64(number.into()));
         if self.inner != 1.0 {
-            values.iter_mut().for_each(|value| *value *= self.inner);
+            values.iter_mut().for_each(|value| *value *= inner);
         }
-        match self.function {
-            Unary::Activation(activation) => activation.apply_slice(cpu.isa, values),
-            function => {
-                let shape = [values.len()];
-                unary(cpu.single(), function, Input::Output, ViewMut::contiguous(values, &shape));
-            }
-        }
+        T::apply(cpu, self.function, values);
         if (self.outer, self.offset) != (1.0, 0.0) {
-            values.iter_mut().for_each(|value| *value = *value * self.outer + self.offset);
+            values.iter_mut().for_each(|value| *value = *value * outer + offset);
         }
     }
 }

@@ -4,6 +4,7 @@ use saltus_kernels::matmul::PackedMatrix;
 
 use super::GateFunction;
 use super::pass::{Pass, State};
+use super::real::Real;
 use crate::ops::prelude::*;
 
 /// What a step computes, by ONNX's equations and with its order of gates.
@@ -57,7 +58,7 @@ impl Direction {
     }
 }
 
-/// A recurrent layer over input 0, `[steps, batch, channels]`, in `float32`.
+/// A recurrent layer over input 0, `[steps, batch, channels]`.
 ///
 /// The associated constants name the other slots. The outputs are every hidden state as
 /// `[steps, directions, batch, size]`, the last one as `[directions, batch, size]`, and an LSTM's last memory.
@@ -94,8 +95,8 @@ impl Recurrent {
     }
 
     /// Each direction's matrices: one for the input, and then one for each product of the state.
-    fn pack(&self, cpu: Cpu, weights: &TensorView, recurrence: &TensorView) -> Result<Vec<Vec<PackedMatrix>>> {
-        let (weights, recurrence) = (weights.typed::<f32>()?, recurrence.typed::<f32>()?);
+    fn pack<T: Real>(&self, cpu: Cpu, weights: &TensorView, recurrence: &TensorView) -> Result<Vec<Vec<T::Matrix>>> {
+        let (weights, recurrence) = (weights.typed::<T>()?, recurrence.typed::<T>()?);
         let (columns, size) = (recurrence.shape()[1], recurrence.shape()[2]);
         let matrices = |direction| {
             let [weights, recurrence] =
@@ -103,16 +104,16 @@ impl Recurrent {
             let first = if self.cell == (Cell::Gru { resets_product: false }) { 2 * size } else { columns };
             let rest = (first < columns).then(|| recurrence.clone().narrowed(1, first, size));
             let parts = [weights, recurrence.narrowed(1, 0, first)].into_iter().chain(rest);
-            parts.map(|part| PackedMatrix::new(cpu, &part)).collect()
+            parts.map(|part| T::pack(cpu, &part)).collect()
         };
         Ok((0..self.direction.count()).map(matrices).collect())
     }
 
-    fn run_with(&self, matrices: &[Vec<PackedMatrix>], call: &mut Call) -> Result<()> {
-        let (cpu, input, count) = (call.cpu(), call.input(0)?.typed::<f32>()?, self.direction.count());
-        let (steps, columns) = (input.shape()[0], matrices[0][0].columns());
-        call.context.check_allocation(DType::F32, steps.saturating_mul(input.shape()[1]).saturating_mul(columns))?;
-        let optional = |slot| call.optional(slot).map(|view| view.as_slice::<f32>()).transpose();
+    fn run_with<T: Real>(&self, matrices: &[Vec<T::Matrix>], call: &mut Call) -> Result<()> {
+        let (cpu, input, count) = (call.cpu(), call.input(0)?.typed::<T>()?, self.direction.count());
+        let (steps, columns) = (input.shape()[0], T::sizes(&matrices[0][0])[1]);
+        call.context.check_allocation(T::DTYPE, steps.saturating_mul(input.shape()[1]).saturating_mul(columns))?;
+        let optional = |slot| call.optional(slot).map(|view| view.as_slice::<T>()).transpose();
         let (biases, peepholes) = (optional(Self::BIASES)?, optional(Self::PEEPHOLES)?);
         let lengths = call.optional(Self::LENGTHS).map(|lengths| lengths.as_slice::<i32>()).transpose()?;
         if let Some(length) =
@@ -121,25 +122,25 @@ impl Recurrent {
             bail!(Value, "a sequence length of {length} is out of range for {steps} steps");
         }
         let mut start = |output: usize, slot: usize| {
-            let state = call.output_slice::<f32>(output)?;
+            let state = call.output_slice::<T>(output)?;
             match call.optional(slot) {
                 Some(first) => state.copy_from_slice(first.as_slice()?),
-                None => state.fill(0.0),
+                None => state.fill(T::zero()),
             }
             Ok::<_, Error>(state)
         };
         let (hidden, memory) =
             (start(1, Self::HIDDEN)?, if self.is_lstm() { start(2, Self::MEMORY)? } else { &mut [] });
-        let history = call.output(0)?.typed::<f32>()?.swapped(0, 1).into_slice().expect("arranged so");
+        let history = call.output(0)?.typed::<T>()?.swapped(0, 1).into_slice().expect("arranged so");
         let [history, hidden, memory] = [history, hidden, memory].map(|all| all.split_at_mut(all.len() / count));
         let mut states = [
             State { history: history.0, hidden: hidden.0, memory: memory.0 },
             State { history: history.1, hidden: hidden.1, memory: memory.1 },
         ];
         // A thread for each direction keeps its weights in that core's cache, unless one direction can use more.
-        let step_threads = cpu.for_work(hidden_work(&matrices[0], input.shape()[1])).threads;
+        let step_threads = cpu.for_work(hidden_work::<T>(&matrices[0], input.shape()[1])).threads;
         let sides =
-            if step_threads <= count { cpu.for_work(steps * hidden_work(&matrices[0], 1)) } else { cpu.single() };
+            if step_threads <= count { cpu.for_work(steps * hidden_work::<T>(&matrices[0], 1)) } else { cpu.single() };
         sides.for_each_chunk(&mut states[..count], 1, |side, state| {
             let pass = Pass {
                 cpu,
@@ -158,8 +159,8 @@ impl Recurrent {
 }
 
 /// The cost of one step's product of the state, in the units of [`Cpu::for_work`].
-fn hidden_work(matrices: &[PackedMatrix], batch: usize) -> usize {
-    matrices[1].depth() * matrices[0].columns() * batch / 8
+fn hidden_work<T: Real>(matrices: &[T::Matrix], batch: usize) -> usize {
+    T::sizes(&matrices[1])[0] * T::sizes(&matrices[0])[1] * batch / 8
 }
 
 fn share<T>(all: &[T], side: usize, count: usize) -> &[T] {
@@ -177,7 +178,7 @@ impl Op for Recurrent {
 
     fn infer(&self, inputs: Facts) -> Result<Vec<Fact>> {
         let dtype = inputs.common_dtype((0..=Self::PEEPHOLES).filter(|&slot| slot != Self::LENGTHS))?;
-        ensure!(dtype == DType::F32 || dtype.is_half(), Type, "a recurrent layer cannot take {dtype}");
+        ensure!(dtype.is_float() && dtype.bits() >= 16, Type, "a recurrent layer cannot take {dtype}");
         let (count, needed) = (self.direction.count(), self.direction.count() * self.cell.functions());
         ensure!(self.functions.len() == needed, InvalidModel, "there must be {needed} activations");
         let surplus = (Self::MEMORY..inputs.slots()).any(|slot| inputs.optional(slot).is_some()) && !self.is_lstm();
@@ -210,11 +211,12 @@ impl Op for Recurrent {
     }
 
     fn prepare(&self, inputs: Facts, prepare: &Prepare) -> Result<Option<Prepared>> {
-        let constant = |slot| inputs.optional(slot)?.constant().filter(|tensor| !tensor.layout().may_repeat());
+        let suits = |tensor: &&Tensor| tensor.dtype() == DType::F32 && !tensor.layout().may_repeat();
+        let constant = |slot| inputs.optional(slot)?.constant().filter(suits);
         let Some((weights, recurrence)) = constant(Self::WEIGHTS).zip(constant(Self::RECURRENCE)) else {
             return Ok(None);
         };
-        let matrices = self.pack(prepare.cpu, &weights.view(), &recurrence.view())?;
+        let matrices = self.pack::<f32>(prepare.cpu, &weights.view(), &recurrence.view())?;
         Ok(Some(Prepared::new(Packed { op: self.clone(), matrices }, [Self::WEIGHTS, Self::RECURRENCE])))
     }
 
@@ -232,7 +234,8 @@ impl Kernel for Recurrent {
     }
 
     fn run(&self, call: &mut Call) -> Result<()> {
-        self.run_with(&self.pack(call.cpu(), &call.input(Self::WEIGHTS)?, &call.input(Self::RECURRENCE)?)?, call)
+        let (weights, recurrence) = (call.input(Self::WEIGHTS)?, call.input(Self::RECURRENCE)?);
+        dispatch!(weights.dtype(), [f32, f64], T => self.run_with::<T>(&self.pack::<T>(call.cpu(), &weights, &recurrence)?, call))
     }
 }
 
@@ -247,7 +250,7 @@ impl Kernel for Packed {
     }
 
     fn run(&self, call: &mut Call) -> Result<()> {
-        self.op.run_with(&self.matrices, call)
+        self.op.run_with::<f32>(&self.matrices, call)
     }
 
     fn describe(&self) -> String {

@@ -4,6 +4,7 @@ mod activation;
 mod build;
 mod layer;
 mod pass;
+mod real;
 
 pub use activation::GateFunction;
 pub(crate) use build::build_lstm;

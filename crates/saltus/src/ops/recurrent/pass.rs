@@ -1,52 +1,52 @@
 //! One direction of a recurrent layer: one product for the whole input, then a product and a cell for each step.
 
-use saltus_kernels::matmul::{Epilogue, PackedMatrix, multiply_packed};
 use saltus_kernels::threads::with_scratch;
 
+use super::real::Real;
 use super::{Cell, GateFunction, Recurrent};
 use crate::ops::prelude::*;
 
 /// One direction's share of the outputs. The last two come holding the first state.
-pub(super) struct State<'a> {
-    pub history: &'a mut [f32],
-    pub hidden: &'a mut [f32],
-    pub memory: &'a mut [f32],
+pub(super) struct State<'a, T> {
+    pub history: &'a mut [T],
+    pub hidden: &'a mut [T],
+    pub memory: &'a mut [T],
 }
 
 /// One direction's share of the inputs.
-pub(super) struct Pass<'a> {
+pub(super) struct Pass<'a, T: Real> {
     pub cpu: Cpu,
     pub op: &'a Recurrent,
     pub is_reverse: bool,
     /// The weights of the input, and then those of each product of the state.
-    pub matrices: &'a [PackedMatrix],
+    pub matrices: &'a [T::Matrix],
     pub functions: &'a [GateFunction],
-    pub biases: Option<&'a [f32]>,
-    pub peepholes: Option<&'a [f32]>,
+    pub biases: Option<&'a [T]>,
+    pub peepholes: Option<&'a [T]>,
     pub lengths: Option<&'a [i32]>,
 }
 
-fn add(sums: &mut [f32], terms: &[f32]) {
-    sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
+fn add<T: Real>(sums: &mut [T], terms: &[T]) {
+    sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += *term);
 }
 
-fn add_products(sums: &mut [f32], a: &[f32], b: &[f32]) {
-    sums.iter_mut().zip(a).zip(b).for_each(|((sum, a), b)| *sum += a * b);
+fn add_products<T: Real>(sums: &mut [T], a: &[T], b: &[T]) {
+    sums.iter_mut().zip(a).zip(b).for_each(|((sum, a), b)| *sum += *a * *b);
 }
 
-fn multiply(products: &mut [f32], factors: &[f32]) {
-    products.iter_mut().zip(factors).for_each(|(product, factor)| *product *= factor);
+fn multiply<T: Real>(products: &mut [T], factors: &[T]) {
+    products.iter_mut().zip(factors).for_each(|(product, factor)| *product *= *factor);
 }
 
-impl Pass<'_> {
-    pub fn run(&self, input: &View<f32>, state: &mut State) {
+impl<T: Real> Pass<'_, T> {
+    pub fn run(&self, input: &View<T>, state: &mut State<T>) {
         let (steps, batch) = (input.shape()[0], input.shape()[1]);
-        let (columns, size) = (self.matrices[0].columns(), self.matrices[1].depth());
-        with_scratch((steps + 1) * batch * columns, |scratch: &mut [f32]| {
+        let (columns, size) = (T::sizes(&self.matrices[0])[1], T::sizes(&self.matrices[1])[0]);
+        with_scratch((steps + 1) * batch * columns, |scratch: &mut [T]| {
             let (recurrent, all_gates) = scratch.split_at_mut(batch * columns);
-            let epilogue = Epilogue { bias: self.biases.map(|biases| &biases[..columns]), ..Epilogue::default() };
+            let bias = self.biases.map(|biases| &biases[..columns]);
             let target = ViewMut::contiguous(all_gates, &[steps, batch, columns]);
-            multiply_packed(self.cpu, input, &self.matrices[0], &epilogue, target);
+            T::multiply(self.cpu, input, &self.matrices[0], bias, target);
             for step in (0..steps).map(|step| if self.is_reverse { steps - 1 - step } else { step }) {
                 let gates = &mut all_gates[step * batch * columns..][..batch * columns];
                 let results = &mut state.history[step * batch * size..][..batch * size];
@@ -56,7 +56,7 @@ impl Pass<'_> {
                 }
                 for (entry, result) in results.chunks_exact_mut(size).enumerate() {
                     if self.lengths.is_some_and(|lengths| step >= lengths[entry] as usize) {
-                        result.fill(0.0);
+                        result.fill(T::zero());
                         continue;
                     }
                     let (gates, recurrent) = (&mut gates[entry * columns..][..columns], &recurrent[entry * columns..]);
@@ -76,28 +76,28 @@ impl Pass<'_> {
     }
 
     /// Fills the columns of `recurrent` from `first` on with `states` times one of the matrices, plus its bias.
-    fn product(&self, matrix: usize, states: &[f32], first: usize, recurrent: &mut [f32]) {
-        let (matrix, columns) = (&self.matrices[matrix], self.matrices[0].columns());
-        let batch = recurrent.len() / columns;
-        let bias = self.biases.map(|biases| &biases[columns + first..][..matrix.columns()]);
-        let target = ViewMut::new(recurrent, Layout::new(&[batch, matrix.columns()], &[columns, 1], first));
-        let states = View::contiguous(states, &[batch, matrix.depth()]);
-        multiply_packed(self.cpu, &states, matrix, &Epilogue { bias, ..Epilogue::default() }, target);
+    fn product(&self, matrix: usize, states: &[T], first: usize, recurrent: &mut [T]) {
+        let (matrix, columns) = (&self.matrices[matrix], T::sizes(&self.matrices[0])[1]);
+        let (batch, [depth, width]) = (recurrent.len() / columns, T::sizes(matrix));
+        let bias = self.biases.map(|biases| &biases[columns + first..][..width]);
+        let target = ViewMut::new(recurrent, Layout::new(&[batch, width], &[columns, 1], first));
+        let states = View::contiguous(states, &[batch, depth]);
+        T::multiply(self.cpu, &states, matrix, bias, target);
     }
 
-    fn activate(&self, function: usize, values: &mut [f32]) {
+    fn activate(&self, function: usize, values: &mut [T]) {
         self.functions[function].apply(self.cpu, self.op.clip, values);
     }
 
-    fn plain(&self, gate: &mut [f32], recurrent: &[f32], hidden: &mut [f32]) {
+    fn plain(&self, gate: &mut [T], recurrent: &[T], hidden: &mut [T]) {
         add(gate, recurrent);
         self.activate(0, gate);
         hidden.copy_from_slice(gate);
     }
 
     /// Opens the first two gates of a GRU, and multiplies the state that they reset, which passes through `room`.
-    fn reset_and_multiply(&self, gates: &mut [f32], recurrent: &mut [f32], hidden: &[f32], room: &mut [f32]) {
-        let size = self.matrices[1].depth();
+    fn reset_and_multiply(&self, gates: &mut [T], recurrent: &mut [T], hidden: &[T], room: &mut [T]) {
+        let size = T::sizes(&self.matrices[1])[0];
         room.copy_from_slice(hidden);
         let rows = gates.chunks_exact_mut(3 * size).zip(recurrent.chunks_exact(3 * size));
         for ((gates, recurrent), reset_state) in rows.zip(room.chunks_exact_mut(size)) {
@@ -107,12 +107,12 @@ impl Pass<'_> {
         self.product(2, room, 2 * size, recurrent);
     }
 
-    fn open_gru_gates(&self, gates: &mut [f32], recurrent: &[f32]) {
+    fn open_gru_gates(&self, gates: &mut [T], recurrent: &[T]) {
         add(gates, recurrent);
         self.activate(0, gates);
     }
 
-    fn gru(&self, resets_product: bool, gates: &mut [f32], recurrent: &[f32], hidden: &mut [f32]) {
+    fn gru(&self, resets_product: bool, gates: &mut [T], recurrent: &[T], hidden: &mut [T]) {
         let size = hidden.len();
         let (gates, candidate) = gates.split_at_mut(2 * size);
         if resets_product {
@@ -123,16 +123,16 @@ impl Pass<'_> {
         }
         self.activate(1, candidate);
         for ((hidden, update), candidate) in hidden.iter_mut().zip(gates).zip(candidate) {
-            *hidden = (1.0 - *update) * *candidate + *update * *hidden;
+            *hidden = (T::one() - *update) * *candidate + *update * *hidden;
         }
     }
 
-    fn lstm(&self, couples_gates: bool, gates: &mut [f32], memory: &mut [f32], hidden: &mut [f32]) {
+    fn lstm(&self, couples_gates: bool, gates: &mut [T], memory: &mut [T], hidden: &mut [T]) {
         let size = hidden.len();
         let ((input, rest), peepholes) = (gates.split_at_mut(size), self.peepholes);
         let (output, rest) = rest.split_at_mut(size);
         let (forget, candidate) = rest.split_at_mut(size);
-        let open = |index: usize, gate: &mut [f32], memory: &[f32]| {
+        let open = |index: usize, gate: &mut [T], memory: &[T]| {
             if let Some(peepholes) = peepholes {
                 add_products(gate, &peepholes[index * size..], memory);
             }
@@ -140,7 +140,7 @@ impl Pass<'_> {
         };
         open(0, input, memory);
         if couples_gates {
-            forget.iter_mut().zip(&*input).for_each(|(forget, input)| *forget = 1.0 - input);
+            forget.iter_mut().zip(&*input).for_each(|(forget, input)| *forget = T::one() - *input);
         } else {
             open(2, forget, memory);
         }

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import saltus
 from differential import common, images, sequences
-from differential.builder import Builder
+from differential.builder import Builder, Value
 
 SEEDS = range(*map(int, os.environ.get("SALTUS_TEST_SEEDS", "0:400").split(":")))
 SIZES = {
@@ -33,8 +33,9 @@ def random_graph(seed):
     return builder
 
 
-def session(model, rewrites=True, threads=2):
+def session(model, rewrites=True, threads=2, precision="full"):
     options = saltus.SessionOptions()
+    options.precision = precision
     options.intra_op_num_threads = threads
     if not rewrites:
         options.graph_optimization_level = saltus.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -74,6 +75,24 @@ def test_rewrites_and_instruction_sets_keep_results(seed, monkeypatch, instructi
     for threads in (1, 7):
         for alone, together in zip(session(model, threads=threads).run(None, feeds[-1]), got, strict=True):
             np.testing.assert_array_equal(alone, together, f"{threads} threads")
+
+
+@pytest.mark.parametrize("seed", SEEDS[::10])
+def test_large_images_keep_results_in_strips_and_in_int16(seed):
+    """Small images are one strip, and too small for int16 Winograd convolution."""
+    builder = Builder(seed)
+    shape = ("batch", builder.pick(8, 24, 48, 64), "height", "width")
+    builder.pool.append(Value(builder.input(shape), shape))
+    for motif in (images.inverted_residual, images.squeeze_excite, images.block):
+        builder.pool.append(motif(builder, builder.pool[-1]))
+    feed = builder.feed({"batch": builder.pick(1, 2), "height": builder.pick(75, 96), "width": builder.pick(70, 131)})
+    model = builder.model({}).SerializeToString()
+    expected = session(model, rewrites=False).run(None, feed)
+    for precision, tolerance in (("full", builder.tolerance), ("fast", 3e-3)):
+        got = session(model, precision=precision).run(None, feed)
+        assert_agree(got, expected, tolerance)
+        for alone, together in zip(session(model, threads=1, precision=precision).run(None, feed), got, strict=True):
+            np.testing.assert_array_equal(alone, together)
 
 
 @pytest.mark.parametrize("seed", SEEDS[::2] if len(SEEDS) > 1 else SEEDS)

@@ -36,6 +36,7 @@ impl Layout {
     }
 
     /// Without gaps, with the axes lying in memory in `order`, outermost first.
+    #[inline(never)]
     pub fn ordered(shape: &[usize], order: &[usize]) -> Self {
         Self::packed(shape, order.iter().copied())
     }
@@ -46,6 +47,7 @@ impl Layout {
     }
 
     /// The axis order of [`Layout::channels_last`].
+    #[inline(never)]
     pub fn channels_last_order(rank: usize) -> Dims {
         (0..rank).filter(|&axis| axis != 1).chain((rank > 1).then_some(1)).collect()
     }
@@ -98,6 +100,7 @@ impl Layout {
     }
 
     /// The length of the smallest buffer that holds every element.
+    #[inline(never)]
     pub fn span(&self) -> usize {
         if self.is_empty() {
             return 0;
@@ -119,11 +122,13 @@ impl Layout {
     }
 
     /// Whether the elements have no gaps, with the axes lying in `order`, outermost first.
+    #[inline(never)]
     pub fn is_ordered(&self, order: &[usize]) -> bool {
         self.is_packed(order.iter().copied())
     }
 
     /// Whether the elements have no gaps and no repeats, in any order of axes.
+    #[inline(never)]
     pub fn is_dense(&self) -> bool {
         self.is_contiguous() || self.is_ordered(&self.order())
     }
@@ -162,6 +167,7 @@ impl Layout {
     }
 
     /// The axes as they lie in memory, outermost first. Broadcast and size-1 axes keep their places.
+    #[inline(never)]
     pub fn order(&self) -> Dims {
         let placed = |&axis: &usize| self.shape[axis] > 1 && self.strides[axis] != 0;
         let mut by_stride: Dims = (0..self.rank()).filter(placed).collect();

@@ -9,6 +9,7 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBytes, PyString};
 use saltus::{Cpu, DType, Device, Input, Layout, Tensor, TensorMut, TensorView, Value};
+use saltus_kernels::math::are_truth_values;
 
 use crate::device;
 use crate::error::{InvalidArgument, OrRaise};
@@ -40,10 +41,17 @@ pub fn type_named(name: &str) -> PyResult<DType> {
 }
 
 /// Keeps alive the objects whose memory is lent to a run.
-#[derive(Default)]
-pub struct Loans<'py>(Vec<Bound<'py, PyAny>>);
+pub struct Loans<'py> {
+    objects: Vec<Bound<'py, PyAny>>,
+    /// For checking and copying their elements.
+    cpu: Cpu,
+}
 
 impl<'py> Loans<'py> {
+    pub fn new(cpu: Cpu) -> Self {
+        Self { objects: Vec::new(), cpu }
+    }
+
     /// The value as an input: shared if it is a result, or else lent.
     ///
     /// # Safety
@@ -52,7 +60,7 @@ impl<'py> Loans<'py> {
         let HeldValue { value: Value::Tensor(tensor), is_result: false } = held.get() else {
             return held.get().value.clone().into();
         };
-        self.0.push(held.clone().into_any());
+        self.objects.push(held.clone().into_any());
         let layout = Cow::Owned(tensor.layout().clone().at_offset(0));
         // SAFETY: these are the tensor's own elements, which the loan keeps alive.
         unsafe { TensorView::from_raw(tensor.view().address(), tensor.dtype(), layout, tensor.device()) }.into()
@@ -81,7 +89,7 @@ impl<'py> Loans<'py> {
         };
         // SAFETY: `array` is a live array.
         let data = unsafe { (*array.as_array_ptr()).fields.data }.cast::<u8>();
-        self.0.push(array.into_any());
+        self.objects.push(array.into_any());
         // SAFETY: the layout is the array's own, and the array is aligned and outlives the view. As with any library
         // that releases the interpreter, the caller must not write an input from another thread during the call.
         let view = |dtype, layout| unsafe { TensorView::from_raw(data, dtype, Cow::Owned(layout), Device::Cpu) };
@@ -90,10 +98,10 @@ impl<'py> Loans<'py> {
         }
         // Only some bit patterns are valid in these types, and NumPy enforces none.
         let bytes = view(DType::U8, layout.clone());
-        if dtype == DType::Bool && bytes.as_bytes().is_ok_and(|bytes| bytes.iter().fold(0, |a, b| a | b) <= 1) {
+        if dtype == DType::Bool && bytes.as_bytes().is_ok_and(|bytes| are_truth_values(self.cpu, bytes)) {
             return Ok(view(dtype, layout).into());
         }
-        let bytes = bytes.to_tensor(Cpu::serial()).or_raise()?;
+        let bytes = bytes.to_tensor(self.cpu).or_raise()?;
         Ok(Tensor::from_bytes(dtype, bytes.shape(), bytes.as_slice().or_raise()?).or_raise()?.into())
     }
 }

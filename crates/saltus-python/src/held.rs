@@ -55,7 +55,7 @@ fn with_view<T>(source: &Bound<PyAny>, read: impl FnOnce(TensorView) -> PyResult
     if let Ok(held) = source.cast::<HeldValue>() {
         return read(held.get().tensor()?.view());
     }
-    let mut loans = Loans::default();
+    let mut loans = Loans::new(Cpu::serial());
     // SAFETY: the input is declared after the loans, and so is dropped first.
     let input = unsafe { loans.borrow(source.cast::<PyUntypedArray>()?, DType::F32)? };
     read(input.view().expect("an array is a tensor"))

@@ -87,7 +87,7 @@ impl Session {
     ) -> PyResult<Bound<'py, PyList>> {
         let py = feed.py();
         let wanted = names.map_or(Ok(Vec::new()), |names| self.output_indices(names))?;
-        let mut loans = Loans::default();
+        let mut loans = Loans::new(self.0.cpu());
         // SAFETY: `execute` uses the inputs up, and its results never borrow from them.
         let inputs = unsafe { self.inputs_of(feed, &mut loans)? };
         let outputs_on = self.0.backend().filter(|_| on_gpu).map_or(Device::Cpu, |backend| backend.device());
@@ -107,7 +107,7 @@ impl Session {
 
     /// Runs the model once, and describes each step.
     fn profile<'py>(&self, feed: &Bound<'py, PyAny>) -> PyResult<Vec<Bound<'py, PyDict>>> {
-        let mut loans = Loans::default();
+        let mut loans = Loans::new(self.0.cpu());
         // SAFETY: the run uses the inputs up.
         let inputs = unsafe { self.inputs_of(feed, &mut loans)? };
         let named = self.0.inputs().iter().zip(inputs).filter_map(|(port, input)| Some((&port.name, input?)));

@@ -31,9 +31,20 @@ where the model casts them or returns them. Sequences and optionals work; maps d
 | `Pow` by the constant 0.5 | As `Sqrt`, so NaN at minus infinity |
 | Random operators with a `seed` | The same series in every session, with new draws in each run; Dropout repeats its mask |
 | Resize of integers | Rounded, as in ONNX's reference code; ONNX Runtime may differ by 1 |
-| RegexFullMatch | No Unicode character classes |
+| QuantizeLinear with a 16-bit scale | Divides in float32, as ONNX Runtime does |
+| RegexFullMatch | Unicode classes need the cargo feature `regex`, which the command and the Python module have |
 | StringNormalizer | The locale has no effect |
-| Scan at opset 8 | `sequence_lens` is refused |
+| Scan at opset 8 | Outputs past a sequence's length are zero |
+
+## Modes that are refused
+
+| operator | mode |
+| --- | --- |
+| DequantizePacked | The `iq1`, `iq2` and `iq3` formats, which need GGML's codebooks |
+| `com.microsoft` Attention | `do_rotary`, `past_present_share_buffer` |
+| `com.microsoft` GroupQueryAttention | Quantised caches, `sliding_window_cache`, `query_seqlens`, `output_qk` |
+| `com.microsoft` MultiHeadAttention | `past_sequence_length`, `cache_indirection`, a bias on packed keys and values |
+| `com.microsoft` RotaryEmbedding | `is_packed_batching` |
 ",
         OPSETS.end()
     );

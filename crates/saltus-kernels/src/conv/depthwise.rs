@@ -1,4 +1,4 @@
-//! Convolution of each channel with a filter of its own.
+//! Convolution of each channel with a filter of its own, alone or within a group of a few neighbours.
 
 use std::ops::Range;
 
@@ -8,12 +8,12 @@ use super::image::{Block, Blocks, Image, Pixel, pieces, share};
 use super::job::Job;
 use super::planar::{self, PlaneFold};
 use super::slide::{self, Slide};
-use super::sweep::{Fold, Group, Sweep};
+use super::sweep::{Fold, Group, MAX_MEMBERS, Sweep, Weight};
 use crate::math::Activation;
 use crate::matmul::cut::MIN_OWN_ROWS;
 use crate::simd::{F32, MAX_LANES, Simd, dispatch};
 use crate::threads::with_scratch;
-use crate::{Buffer, Cpu};
+use crate::{Buffer, Cpu, Isa};
 
 /// The outputs that one vector of channels makes before the next has its turn.
 const SLIDE_ROWS: usize = 4;
@@ -21,8 +21,10 @@ const SLIDE_COLUMNS: usize = 64;
 /// A thread's share of outputs up to this stays in its cache, where taking some over would cost more than it evens out.
 const MAX_UNSHARED_LEN: usize = 128 << 10;
 
-/// Weights as `[channels / MAX_LANES][taps][MAX_LANES]`, so that a vector of channels finds its taps together.
+/// Weights as `[channels / MAX_LANES][members][taps][MAX_LANES]`, so that a vector of channels finds its taps together.
 pub(super) struct Depthwise {
+    /// The channels in a group.
+    pub members: usize,
     taps: usize,
     weights: Buffer<f32>,
 }
@@ -33,13 +35,19 @@ fn position(taps: usize, tap: usize, channel: usize) -> usize {
 }
 
 impl Depthwise {
-    /// Packs row-major `[channels, taps]` weights.
-    pub fn new(source: &[f32], channels: usize, taps: usize) -> Self {
-        let mut weights = Buffer::zeroed(channels.next_multiple_of(MAX_LANES) * taps);
-        for (channel, filter) in source.chunks_exact(taps).enumerate() {
-            filter.iter().enumerate().for_each(|(tap, &weight)| weights[position(taps, tap, channel)] = weight);
+    /// Whether groups of this many inputs and as many outputs are better mixed within vectors than as matrices.
+    pub fn suits(isa: Isa, groups: usize, members: usize) -> bool {
+        matches!(members, 2 | 4) && has_quick_picks(isa) && groups * members >= isa.lanes()
+    }
+
+    /// Packs row-major `[channels, members, taps]` weights.
+    pub fn new(source: &[f32], [channels, members, taps]: [usize; 3]) -> Self {
+        let len = members * taps;
+        let mut weights = Buffer::zeroed(channels.next_multiple_of(MAX_LANES) * len);
+        for (channel, filter) in source.chunks_exact(len).enumerate() {
+            filter.iter().enumerate().for_each(|(tap, &weight)| weights[position(len, tap, channel)] = weight);
         }
-        Self { taps, weights }
+        Self { members, taps, weights }
     }
 
     /// Runs a job without a residual, whose images lie in planes.
@@ -59,24 +67,26 @@ impl Depthwise {
         let is_cheap = job.activation.as_bounds().is_some() || job.activation == Activation::HardSwish;
         let is_staged = !is_cheap || job.residual.is_some();
         let padded = job.output.channels.next_multiple_of(cpu.isa.lanes());
-        if let Some(side) = slide::side(cpu.isa, &job.window) {
+        if let Some(side) = slide::side(cpu.isa, &job.window).filter(|_| self.members == 1) {
             return self.run_slides(cpu, job, side, is_staged);
         }
         sweep.for_each_block(cpu, |block| {
             with_scratch(if is_staged { sweep.strip() * padded } else { 0 }, |sums: &mut [f32]| {
                 let activation = if is_staged { Activation::Identity } else { job.activation };
                 let staged = is_staged.then_some((sums.as_mut_ptr(), padded));
-                let fold =
-                    Weighted { weights: &self.weights, taps: self.taps, bias: job.bias, activation, staged, job };
+                let (weights, taps) = (&self.weights[..], self.taps);
                 macro_rules! fold {
-                    ($taps:literal, $stride:literal) => {
+                    ($members:literal, $taps:literal) => {{
+                        let fold = Weighted::<$members> { weights, taps, bias: job.bias, activation, staged, job };
                         // SAFETY: the block and the scratch, which holds a strip, are this task's alone.
-                        dispatch!(cpu.isa, |s| unsafe { sweep.fold::<_, $taps, $stride>(s, fold, block) })
-                    };
+                        dispatch!(cpu.isa, |s| unsafe { fold.run::<_, $taps>(s, sweep, block) })
+                    }};
                 }
-                match sweep.dense_shape() {
-                    Some((7, 1)) => fold!(7, 1),
-                    _ => fold!(1, 1),
+                match (self.members, sweep.dense_shape()) {
+                    (1, Some((7, 1))) => fold!(1, 7),
+                    (1, _) => fold!(1, 1),
+                    (2, _) => fold!(2, 1),
+                    _ => fold!(4, 1),
                 }
             });
         });
@@ -137,7 +147,7 @@ impl Depthwise {
         let (padded, ahead) =
             (channels.len().next_multiple_of(S::LANES), SLIDE_ROWS * window.0[1].stride * input.strides[2]);
         let activation = if staged.is_empty() { job.activation } else { Activation::Identity };
-        let (low, high) = activation.as_bounds().unwrap_or((f32::NEG_INFINITY, f32::INFINITY));
+        let bounds = activation.as_bounds();
         for plane in 0..block.sizes[0] * block.sizes[1] {
             for rows in pieces(0..block.sizes[2], SLIDE_ROWS) {
                 for columns in pieces(0..block.sizes[3], SLIDE_COLUMNS) {
@@ -158,25 +168,7 @@ impl Depthwise {
                         let slide = Slide { input, window, channel, weights, bias: s.load(&job.bias[channel..]) };
                         let target = (start.wrapping_add(channel - channels.start), strides);
                         // SAFETY: the caller's promise.
-                        unsafe {
-                            if activation == Activation::HardSwish {
-                                slide.run::<STRIDE>(
-                                    &part,
-                                    target,
-                                    ahead,
-                                    #[inline(always)]
-                                    |sum| Activation::HardSwish.apply(sum),
-                                );
-                            } else {
-                                slide.run::<STRIDE>(
-                                    &part,
-                                    target,
-                                    ahead,
-                                    #[inline(always)]
-                                    |sum| sum.clamp(low, high),
-                                );
-                            }
-                        }
+                        unsafe { slide.run::<STRIDE>(&part, target, ahead, bounds) };
                     }
                     for row in (0..rows.len()).filter(|_| !staged.is_empty()) {
                         let (sums, first) = (start.wrapping_add(row * strides[0]), part.place([0, 0, row, 0]));
@@ -190,7 +182,7 @@ impl Depthwise {
 }
 
 #[derive(Clone, Copy)]
-struct Weighted<'a> {
+struct Weighted<'a, const MEMBERS: usize> {
     weights: &'a [f32],
     taps: usize,
     bias: &'a [f32],
@@ -201,7 +193,22 @@ struct Weighted<'a> {
     job: &'a Job<'a>,
 }
 
-impl Fold for Weighted<'_> {
+const fn has_quick_picks(isa: Isa) -> bool {
+    isa.lanes() >= 8
+}
+
+impl<const MEMBERS: usize> Weighted<'_, MEMBERS> {
+    /// # Safety
+    /// As for [`Sweep::fold`].
+    #[inline(always)]
+    unsafe fn run<S: Simd, const TAPS: usize>(self, s: S, sweep: Sweep, block: Block) {
+        assert!(const { MEMBERS == 1 || has_quick_picks(S::ISA) });
+        // SAFETY: the caller's promise.
+        unsafe { sweep.fold::<_, TAPS, 1>(s, self, block) }
+    }
+}
+
+impl<const MEMBERS: usize> Fold for Weighted<'_, MEMBERS> {
     #[inline(always)]
     fn start<S: Simd>(&self, s: S, channel: usize) -> F32<S> {
         // SAFETY: the bias of a job can be read in whole vectors.
@@ -209,14 +216,23 @@ impl Fold for Weighted<'_> {
     }
 
     #[inline(always)]
-    fn weight<S: Simd>(&self, s: S, tap: usize, channel: usize) -> F32<S> {
-        // SAFETY: the job's window has the tap, and the channel starts a vector.
-        unsafe { s.read(self.weights.as_ptr().add(position(self.taps, tap, channel))) }
+    fn weight<S: Simd>(&self, s: S, tap: usize, channel: usize) -> Weight<S> {
+        let mut weight = [s.zero(); MAX_MEMBERS];
+        for (member, weight) in weight[..MEMBERS].iter_mut().enumerate() {
+            let at = position(MEMBERS * self.taps, member * self.taps + tap, channel);
+            // SAFETY: the job's window has the tap, and the channel starts a vector.
+            *weight = unsafe { s.read(self.weights.as_ptr().add(at)) };
+        }
+        weight
     }
 
     #[inline(always)]
-    fn step<S: Simd>(&self, value: F32<S>, input: F32<S>, weight: F32<S>) -> F32<S> {
-        input.mul_add(weight, value)
+    fn step<S: Simd>(&self, mut value: F32<S>, input: F32<S>, weight: &Weight<S>) -> F32<S> {
+        let firsts = input.simd().lane_numbers() & -(MEMBERS as i32);
+        for (member, &weight) in weight[..MEMBERS].iter().enumerate() {
+            value = if MEMBERS == 1 { input } else { input.pick(firsts + member as i32) }.mul_add(weight, value);
+        }
+        value
     }
 
     #[inline(always)]

@@ -7,7 +7,7 @@
 //! | window | algorithm |
 //! | --- | --- |
 //! | one tap | the matrix product itself |
-//! | one channel in each group | `depthwise`: a `slide` up to 5x5, or else the loop that pooling uses |
+//! | one, two or four channels in each group | `depthwise`: a `slide` up to 5x5, or else the loop that pooling uses |
 //! | at most four outputs | `narrow`: dot products |
 //! | 2 to 7 taps a side, with enough channels and pixels | `winograd` |
 //! | any other | `direct`: a matrix product whose rows are read from the image |
@@ -115,8 +115,10 @@ impl Convolution {
         assert!(groups > 0 && outputs.is_multiple_of(groups), "the outputs do not divide into groups");
         assert_eq!(weights.len(), outputs * group_inputs * taps, "the weights do not fit the window");
         let elements = weights.as_slice().expect("contiguous weights");
-        let weights = if group_inputs == 1 && outputs == groups && (groups > 1 || taps > 1) {
-            Weights::Depthwise(Depthwise::new(elements, outputs, taps))
+        let weights = if outputs == groups * group_inputs
+            && (group_inputs == 1 && (groups > 1 || taps > 1) || Depthwise::suits(cpu.isa, groups, group_inputs))
+        {
+            Weights::Depthwise(Depthwise::new(elements, [outputs, group_inputs, taps]))
         } else if groups == 1 && Narrow::suits(cpu.isa, group_inputs, outputs) {
             Weights::Narrow(Narrow::new(cpu, elements, [outputs, group_inputs, taps]))
         } else if groups > 1 || winograd::may_win(cpu.isa, window, [group_inputs, outputs], int16) {
@@ -145,7 +147,7 @@ impl Convolution {
     /// Whether each channel is convolved on its own. Without a residual, an input that [`suits_planes`] may then
     /// go to an output in planes.
     pub fn is_depthwise(&self) -> bool {
-        matches!(self.weights, Weights::Depthwise(_))
+        matches!(self.weights, Weights::Depthwise(Depthwise { members: 1, .. }))
     }
 
     /// Convolves `input`, which [`Convolution::accepts`], into `output`.
@@ -155,6 +157,7 @@ impl Convolution {
             return;
         }
         if let (Weights::Depthwise(weights), None) = (&self.weights, &fused.residual)
+            && weights.members == 1
             && planar::applies(&input, window, &output)
         {
             return weights.run_in_planes(cpu, &job);

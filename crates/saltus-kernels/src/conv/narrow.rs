@@ -1,11 +1,13 @@
 //! Convolution with so few output channels that vectors had better run along the inputs, as dot products.
 
+use std::ops::Add;
+
 use super::filters::by_tap;
 use super::image::Block;
 use super::job::Job;
 use super::stage::Staged;
 use crate::matmul::Combine;
-use crate::simd::{MAX_LANES, Simd, dispatch, fold_rows};
+use crate::simd::{F32, MAX_LANES, Simd, dispatch, reduce_each};
 use crate::threads::with_scratch;
 use crate::{Buffer, Cpu, Isa};
 
@@ -61,7 +63,7 @@ impl Narrow {
 #[expect(clippy::needless_range_loop, reason = "plain loops over constants are what unrolls reliably")]
 unsafe fn dot_products<S: Simd>(s: S, staged: &Staged<f32>, filter: &[f32], bias: f32, sums: &mut [f32]) {
     for (windows, sums) in staged.windows.chunks(S::LANES).zip(sums.chunks_exact_mut(S::LANES)) {
-        let (mut starts, mut partial) = ([staged.start; MAX_LANES], [s.splat_i32(0); MAX_LANES]);
+        let (mut starts, mut partial) = ([staged.start; MAX_LANES], [s.zero(); MAX_LANES]);
         for i in 0..S::LANES {
             starts[i] = staged.start.wrapping_add(windows[i.min(windows.len() - 1)]);
         }
@@ -73,14 +75,12 @@ unsafe fn dot_products<S: Simd>(s: S, staged: &Staged<f32>, filter: &[f32], bias
                 for i in 0..S::LANES {
                     // SAFETY: the caller's promise, and the read is cut to the segment.
                     partial[i] = unsafe { s.read_partial(starts[i].add(segment + at), staged.len - at) }
-                        .mul_add(weight, partial[i].bits_as_f32())
-                        .to_bits();
+                        .mul_add(weight, partial[i]);
                 }
                 at += S::LANES;
             }
             weights = &weights[staged.len..];
         }
-        let total = fold_rows!(partial, |a, b| (a.bits_as_f32() + b.bits_as_f32()).to_bits());
-        (total.bits_as_f32() + bias).store(sums);
+        (reduce_each(&partial, F32::add) + bias).store(sums);
     }
 }

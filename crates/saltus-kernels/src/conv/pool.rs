@@ -6,7 +6,7 @@ use num_traits::{Bounded, Float};
 use super::image::{Blocks, Image, Pixel, for_each_block};
 use super::planar::{self, PlaneFold};
 use super::stage::{Staged, with_staged};
-use super::sweep::{Fold, Group, Sweep};
+use super::sweep::{Fold, Group, Sweep, Weight};
 use super::window::{Window, steps_inside};
 use crate::simd::{F32, Simd, dispatch};
 use crate::{Cpu, View, ViewMut};
@@ -98,7 +98,7 @@ impl Fold for Largest {
     }
 
     #[inline(always)]
-    fn step<S: Simd>(&self, value: F32<S>, input: F32<S>, _weight: F32<S>) -> F32<S> {
+    fn step<S: Simd>(&self, value: F32<S>, input: F32<S>, _weight: &Weight<S>) -> F32<S> {
         input.max(value)
     }
 }
@@ -114,7 +114,7 @@ impl Fold for Mean<'_> {
     }
 
     #[inline(always)]
-    fn step<S: Simd>(&self, value: F32<S>, input: F32<S>, _weight: F32<S>) -> F32<S> {
+    fn step<S: Simd>(&self, value: F32<S>, input: F32<S>, _weight: &Weight<S>) -> F32<S> {
         value + input
     }
 
@@ -137,7 +137,7 @@ impl Fold for Length {
     }
 
     #[inline(always)]
-    fn step<S: Simd>(&self, value: F32<S>, input: F32<S>, _weight: F32<S>) -> F32<S> {
+    fn step<S: Simd>(&self, value: F32<S>, input: F32<S>, _weight: &Weight<S>) -> F32<S> {
         input.mul_add(input, value)
     }
 

@@ -7,6 +7,7 @@
 use super::image::{Block, Image, Pixel};
 use super::window::{Window, WindowAxis, steps_inside};
 use crate::Isa;
+use crate::math::Activation;
 use crate::simd::{F32, MAX_LANES, Simd, prefetch_far, prefetch_to_write};
 
 const MAX_SIDE: usize = 7;
@@ -33,8 +34,9 @@ pub(super) struct Slide<'a, S: Simd, const SIDE: usize> {
 }
 
 impl<S: Simd, const SIDE: usize> Slide<'_, S, SIDE> {
-    /// Writes the activated sums of `block`, which lies in one layer, from `target` on with these distances between
-    /// rows and pixels. Meanwhile fetches the inputs that are `ahead` of those it reads.
+    /// Writes the sums of `block`, which lies in one layer, from `target` on with these distances between
+    /// rows and pixels. They are kept within `bounds` or, without any, pass through a hard swish. Meanwhile fetches
+    /// the inputs that are `ahead` of those it reads.
     ///
     /// # Safety
     /// The input's view is alive and has the block's sample and layer, and nothing else uses the target.
@@ -44,7 +46,7 @@ impl<S: Simd, const SIDE: usize> Slide<'_, S, SIDE> {
         block: &Block,
         (target, [row_stride, pixel_stride]): (*mut f32, [usize; 2]),
         ahead: usize,
-        activate: impl Fn(F32<S>) -> F32<S>,
+        bounds: Option<(f32, f32)>,
     ) {
         let (input, [_, height, width]) = (self.input, &self.window.0);
         let (s, lanes, len) = (self.bias.simd(), input.channels - self.channel, block.sizes[3]);
@@ -84,9 +86,13 @@ impl<S: Simd, const SIDE: usize> Slide<'_, S, SIDE> {
             for step in 0..oldest + len {
                 take!(0);
                 if step >= oldest {
+                    let result = match bounds {
+                        Some((low, high)) => sums[oldest].clamp(low, high),
+                        None => Activation::HardSwish.apply(sums[oldest]),
+                    };
                     prefetch_to_write::<S>(target.wrapping_add(row_stride));
                     // SAFETY: the caller's promise.
-                    unsafe { activate(sums[oldest]).write_up_to(target, lanes) };
+                    unsafe { result.write_up_to(target, lanes) };
                     target = target.wrapping_add(pixel_stride);
                 }
                 if STRIDE == 2 {

@@ -24,12 +24,12 @@ pub(super) trait Fold: Copy {
 
     /// What [`Fold::step`] needs to know of a tap.
     #[inline(always)]
-    fn weight<S: Simd>(&self, s: S, _tap: usize, _channel: usize) -> F32<S> {
-        s.zero()
+    fn weight<S: Simd>(&self, s: S, _tap: usize, _channel: usize) -> Weight<S> {
+        [s.zero(); MAX_MEMBERS]
     }
 
     /// Takes in one element.
-    fn step<S: Simd>(&self, value: F32<S>, input: F32<S>, weight: F32<S>) -> F32<S>;
+    fn step<S: Simd>(&self, value: F32<S>, input: F32<S>, weight: &Weight<S>) -> F32<S>;
 
     /// Turns the values of the pixels from `first` on into results.
     #[inline(always)]
@@ -45,6 +45,11 @@ pub(super) trait Fold: Copy {
     #[inline(always)]
     fn written<S: Simd>(&self, _s: S, _first: Pixel, _len: usize) {}
 }
+
+/// The most channels that an output may mix.
+pub(super) const MAX_MEMBERS: usize = 4;
+/// A weight for each of the channels that an output mixes, and then some that mean nothing.
+pub(super) type Weight<S> = [F32<S>; MAX_MEMBERS];
 
 /// One vector of channels in neighbouring pixels.
 pub(super) type Group<S> = [F32<S>; GROUP];
@@ -149,7 +154,7 @@ impl Sweep {
                             ((layer * height.kernel + row) * width.kernel + pass, layer * layer_step + row * row_step);
                         let inside =
                             steps_inside(x + (pass * width.dilation) as isize, input_step, inputs, input.sizes[3]);
-                        let mut weights = [s.zero(); TAPS];
+                        let mut weights = [[s.zero(); MAX_MEMBERS]; TAPS];
                         for i in 0..TAPS {
                             weights[i] = fold.weight(s, tap + i, channel);
                         }
@@ -191,11 +196,11 @@ impl Sweep {
 unsafe fn take_row<S: Simd, const TAPS: usize, const STRIDE: usize>(
     fold: &impl Fold,
     values: &mut Group<S>,
-    weights: &[F32<S>; TAPS],
+    weights: &[Weight<S>; TAPS],
     (source, step, lanes): (*const f32, usize, usize),
     inside: Range<usize>,
 ) {
-    let s = weights[0].simd();
+    let s = values[0].simd();
     for_each_input!(|INPUT| {
         if const { INPUT < (GROUP - 1) * STRIDE + TAPS } {
             let index = INPUT;
@@ -208,7 +213,7 @@ unsafe fn take_row<S: Simd, const TAPS: usize, const STRIDE: usize>(
                 for tap in 0..TAPS {
                     let start = index.wrapping_sub(tap);
                     if start.is_multiple_of(STRIDE) && start / STRIDE < GROUP {
-                        values[start / STRIDE] = fold.step(values[start / STRIDE], input, weights[tap]);
+                        values[start / STRIDE] = fold.step(values[start / STRIDE], input, &weights[tap]);
                     }
                 }
             }

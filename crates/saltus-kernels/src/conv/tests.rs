@@ -280,7 +280,7 @@ proptest! {
     }
 
     #[test]
-    fn depthwise_convolution_matches_its_definition(case in any_case(&[[2, 1, 1], [16, 1, 1], [21, 1, 1]])) {
+    fn depthwise_convolution_matches_its_definition(case in any_case(&[[2, 1, 1], [16, 1, 1], [21, 1, 1], [9, 2, 2], [5, 4, 4]])) {
         let input = case.input();
         case.check(&input, |cpu, it, fused, output| it.run(cpu, &case.window(), input.view(), fused, output));
     }

@@ -2,7 +2,7 @@
 
 use std::mem::MaybeUninit;
 
-use crate::simd::{Isa, MAX_LANES, Simd, dispatch, prefetch};
+use crate::simd::{Isa, MAX_LANES, Simd, dispatch, opaque, prefetch};
 
 /// Where a tile's elements lie. Strides are in elements.
 #[derive(Clone, Copy)]
@@ -72,6 +72,7 @@ unsafe fn copy_tile<const WIDTH: usize>(isa: Isa, source: Plane, target: Plane, 
     }
 }
 
+#[inline(never)]
 unsafe fn copy_each<const WIDTH: usize>(source: Plane, target: Plane, rows: usize, columns: usize) {
     // SAFETY: every index is in the tile.
     unsafe {
@@ -79,7 +80,7 @@ unsafe fn copy_each<const WIDTH: usize>(source: Plane, target: Plane, rows: usiz
             return copy_each::<WIDTH>(source.transposed(), target.transposed(), columns, rows);
         }
         for row in 0..rows {
-            for column in 0..columns {
+            for column in (0..columns).map(opaque) {
                 target.at::<Bytes<WIDTH>>(row, column).write(source.at::<Bytes<WIDTH>>(row, column).read());
             }
         }
@@ -87,13 +88,13 @@ unsafe fn copy_each<const WIDTH: usize>(source: Plane, target: Plane, rows: usiz
 }
 
 /// Both planes have a column stride of 1.
+#[inline(never)]
 unsafe fn copy_rows<const WIDTH: usize>(source: Plane, target: Plane, rows: usize, columns: usize) {
     let bytes = columns * WIDTH;
     // A short row is its first and its last bytes, which may overlap: quicker than a call to `memcpy`.
     macro_rules! each_row {
         ($($offset:expr => $len:expr),*) => {
-            for row in 0..rows {
-                let (from, to) = (source.at::<Bytes<WIDTH>>(row, 0), target.at::<Bytes<WIDTH>>(row, 0));
+            for row in (0..rows).map(opaque) { let (from, to) = (source.at::<Bytes<WIDTH>>(row, 0), target.at::<Bytes<WIDTH>>(row, 0));
                 // SAFETY: the range is within the row.
                 $(unsafe { to.cast::<u8>().add($offset).copy_from_nonoverlapping(from.cast::<u8>().add($offset), $len) };)*
             }

@@ -27,10 +27,16 @@ impl<X, Y> Band<X, Y> {
     /// The lanes of the input and of the output at `place`. An output of size 1 on the axis is the same at each.
     #[inline(always)]
     pub(super) fn at(&mut self, place: usize) -> (&[X], &mut [Y]) {
-        assert!(place < self.len);
+        self.read_and_write(place, place)
+    }
+
+    /// The lanes of the input at one place, and those of the output at another.
+    #[inline(always)]
+    pub(super) fn read_and_write(&mut self, read: usize, written: usize) -> (&[X], &mut [Y]) {
+        assert!(read < self.len && written < self.len);
         // SAFETY: `for_bands` makes bands of the views' own elements, and gives each to one thread.
         unsafe {
-            let (x, y) = (self.x.add(place * self.strides[0]), self.y.add(place * self.strides[1]));
+            let (x, y) = (self.x.add(read * self.strides[0]), self.y.add(written * self.strides[1]));
             (from_raw_parts(x, self.width), from_raw_parts_mut(y, self.width))
         }
     }

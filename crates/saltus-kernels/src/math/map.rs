@@ -9,7 +9,7 @@ use bytemuck::Pod;
 
 use super::tiles::{Operand, for_elements, for_rows};
 use crate::copy::walk::MAX_OPERANDS;
-use crate::simd::{F32, MAX_LANES, Simd};
+use crate::simd::{F32, Simd};
 use crate::{Cpu, View, ViewMut};
 
 /// The most inputs that one pass takes.
@@ -160,19 +160,6 @@ pub(super) fn map_vectors<S: Simd, const N: usize>(
             f(vectors).write_partial(y.as_mut_ptr().add(at), len - at);
         }
     }
-}
-
-/// A vector whose lane `i` joins all the lanes of `vectors[i]`: far quicker than reducing each alone.
-#[inline(always)]
-pub(super) fn reduce_each<S: Simd>(vectors: &[F32<S>; MAX_LANES], join: impl Fn(F32<S>, F32<S>) -> F32<S>) -> F32<S> {
-    let mut vectors = *vectors;
-    for level in 0..S::LANES.ilog2() {
-        for pair in 0..S::LANES >> (level + 1) {
-            let [even, odd] = vectors[2 * pair].unzip(vectors[2 * pair + 1]);
-            vectors[pair] = join(even, odd);
-        }
-    }
-    vectors[0]
 }
 
 /// `y[i] = f(x[i])`, for the whole of `y`.

@@ -19,6 +19,7 @@ mod scan;
 mod softmax;
 mod tiles;
 mod trigonometry;
+mod truth;
 mod unary;
 
 pub use activation::Activation;
@@ -30,6 +31,7 @@ pub use program::{Program, Step};
 pub use reduce::{Reduction, reduce, reduce_rows};
 pub use scan::{Cumulative, Extreme, Running};
 pub use softmax::{softmax, softmax_f64};
+pub use truth::are_truth_values;
 pub use unary::{Unary, unary};
 
 pub use crate::with_activation;

@@ -61,15 +61,21 @@ impl Cumulative {
     fn band<T: Number>(self, isa: Isa, mut band: Band<T, T>) {
         let (function, start) =
             if self.running == Running::Sum { (Binary::Add, T::zero()) } else { (Binary::Mul, T::one()) };
-        let (totals, len) = (&mut [start; MAX_BAND][..band.width], band.len);
+        let (starts, len) = (&[start; MAX_BAND][..band.width], band.len);
+        let place = |step: usize| if self.reverse { len - 1 - step } else { step };
         for step in 0..len {
-            let (x, y) = band.at(if self.reverse { len - 1 - step } else { step });
-            if self.exclusive {
-                y.copy_from_slice(totals);
-                T::binary(isa, function, y, x, totals);
-            } else {
-                T::binary(isa, function, totals, x, y);
-                totals.copy_from_slice(y);
+            // Each total is made from the one before it, which the output holds.
+            let before = match step {
+                0 => starts,
+                // SAFETY: the band has written that place, and now writes another.
+                _ => unsafe { std::slice::from_raw_parts(band.at(place(step - 1)).1.as_ptr(), band.width) },
+            };
+            match (self.exclusive, step) {
+                (true, 0) => band.at(place(0)).1.copy_from_slice(before),
+                _ => {
+                    let (x, y) = band.read_and_write(place(step - usize::from(self.exclusive)), place(step));
+                    T::binary(isa, function, before, x, y);
+                }
             }
         }
     }

@@ -3,8 +3,9 @@
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 use super::functions::{exp_nonpositive, ln};
-use super::map::{map_vectors, reduce_each};
+use super::map::map_vectors;
 use super::{Input, map_rows};
+use crate::simd::reduce_each;
 use crate::simd::{MAX_LANES, Simd, dispatch, prefetch};
 use crate::{Cpu, ViewMut};
 

@@ -1,7 +1,7 @@
 //! Left operands that are scaled row by row before a product: rounded to `i16`, readied for pairing, or both.
 
 use std::cell::RefCell;
-use std::ops::Range;
+use std::ops::{Add, Range};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::block::{Rows, Target, multiply_block, multiply_converted, passes};
@@ -12,7 +12,7 @@ use super::operands::{Floats, Int16Pairs, Operands, add_sums};
 use super::pairing::{Scaling, negate};
 use super::panels::Panels;
 use crate::Buffer;
-use crate::simd::{F32, MAX_LANES, Simd, dispatch, fold_rows};
+use crate::simd::{F32, MAX_LANES, Simd, dispatch, reduce_each};
 use crate::threads::with_scratch;
 
 /// Paired rows keep at least this share of their energy when weighed by influence. An outlier that meets tiny
@@ -220,10 +220,16 @@ impl Converted<'_> {
                         *surplus = O::add_product(*surplus, first.to_bits(), second.to_bits());
                     }
                 }
-                for surplus in &mut surplus {
-                    *surplus = starts_triple.select(surplus.bits_as_f32(), 0.0).to_bits();
+                let mut picked = [s.zero(); MAX_LANES];
+                for (picked, surplus) in picked.iter_mut().zip(&surplus) {
+                    *picked = starts_triple.select(surplus.bits_as_f32(), 0.0);
                 }
-                let corrections = negate::<S, O>(s, fold_rows!(surplus, |a, b| add_sums::<S, O>(a, b)));
+                let totals = reduce_each(
+                    &picked,
+                    #[inline(always)]
+                    |a, b| add_sums::<S, O>(a.to_bits(), b.to_bits()).bits_as_f32(),
+                );
+                let corrections = negate::<S, O>(s, totals.to_bits());
                 corrections
                     .bits_as_f32()
                     .write_partial(self.terms.offset(index, rows.start).corrections.cast_mut(), rows.len());
@@ -314,7 +320,7 @@ struct Sizes<S: Simd> {
 impl<S: Simd> Sizes<S> {
     #[inline(always)]
     unsafe fn new<const WEIGHED: bool>(s: S, a: &Rows, rows: Range<usize>, weights: &[f32]) -> Self {
-        let [mut largest, mut others, mut squares] = [[s.splat_i32(0); MAX_LANES]; 3];
+        let [mut largest, mut others, mut squares] = [[s.zero(); MAX_LANES]; 3];
         for (lane, row) in rows.enumerate() {
             let [mut most, mut other, mut square, mut next_square] = [s.zero(); 4];
             // SAFETY: the caller's promise.
@@ -330,14 +336,17 @@ impl<S: Simd> Sizes<S> {
                     (square, next_square) = (next_square, value.mul_add(value, square));
                 });
             }
-            (largest[lane], others[lane]) = (most.to_bits(), other.to_bits());
-            squares[lane] = (square + next_square).to_bits();
+            (largest[lane], others[lane], squares[lane]) = (most, other, square + next_square);
         }
         Self {
             // Floats without a sign are ordered as their bits are.
-            largest: fold_rows!(largest, |a, b| a.max(b)).bits_as_f32(),
-            other: fold_rows!(others, |a, b| add_sums::<S, Floats>(a, b)).bits_as_f32(),
-            squares: fold_rows!(squares, |a, b| add_sums::<S, Floats>(a, b)).bits_as_f32(),
+            largest: reduce_each(
+                &largest,
+                #[inline(always)]
+                |a, b| a.to_bits().max(b.to_bits()).bits_as_f32(),
+            ),
+            other: reduce_each(&others, F32::add),
+            squares: reduce_each(&squares, F32::add),
         }
     }
 }

@@ -13,7 +13,7 @@ pub(crate) use super::lookahead::Lookahead;
 pub(crate) use super::operands::Operands;
 use super::operands::add_sums;
 use super::panels::Panel;
-use crate::simd::{F32, I32, MAX_LANES, Simd, prefetch_far, prefetch_to_write};
+use crate::simd::{F32, I32, MAX_LANES, Simd, opaque, prefetch_far, prefetch_to_write};
 
 /// The elements that wait to be finished together, which spreads the cost of that call over several small tiles.
 const STAGED_LEN: usize = 64 * MAX_LANES;
@@ -107,17 +107,6 @@ fn row_starts<const R: usize>(first: *const f32, stride: usize, last: usize) -> 
         starts[r] = starts[r - 1].wrapping_add(if r <= last { stride } else { 0 });
     }
     starts
-}
-
-/// Hides an index from the compiler, which would otherwise step a pointer for each row and run out of registers.
-#[inline(always)]
-fn opaque(mut index: usize) -> usize {
-    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-    // SAFETY: there is no instruction.
-    unsafe {
-        std::arch::asm!("/* {} */", inout(reg) index, options(pure, nomem, nostack, preserves_flags));
-    }
-    index
 }
 
 /// The cache lines that one step of a tile fetches ahead. Narrow tiles have no loads to spare.

@@ -1,6 +1,6 @@
 //! Products of `f64` and of integers, which the compiler vectorises.
 
-use crate::simd::{MAX_LANES, Simd, dispatch};
+use crate::simd::{MAX_LANES, Simd, dispatch, opaque};
 use crate::threads::{SharedPtr, with_scratch};
 use crate::{Cpu, Isa, View, ViewMut};
 
@@ -94,7 +94,7 @@ unsafe fn block<S: Simd, T: Ring>(s: S, [a, b, out]: [Matrix<T>; 3], [rows, colu
                 packed.as_mut_ptr().copy_from_nonoverlapping(b.at(k, 0).start, width);
             } else {
                 packed.fill(T::zeroed());
-                (0..columns).for_each(|column| packed[column] = *b.at(k, column).start);
+                (0..columns).for_each(|column| packed[column] = *b.at(k, opaque(column)).start);
             }
         }
         for first in (0..rows).step_by(HEIGHT) {
@@ -104,7 +104,7 @@ unsafe fn block<S: Simd, T: Ring>(s: S, [a, b, out]: [Matrix<T>; 3], [rows, colu
                 if out.strides[1] == 1 {
                     out.at(first + row, 0).start.copy_from_nonoverlapping(sums[row].as_ptr(), columns);
                 } else {
-                    (0..columns).for_each(|column| *out.at(first + row, column).start = sums[row][column]);
+                    (0..columns).for_each(|column| *out.at(first + row, opaque(column)).start = sums[row][column]);
                 }
             }
         }
@@ -126,6 +126,7 @@ unsafe fn tile<S: Simd, T: Ring>(
             let (width, fuses) = const { (width(S::ISA), !matches!(S::ISA, Isa::Portable)) };
             let [mut first, mut second, mut third, mut fourth] = [[T::zeroed(); 2 * MAX_LANES]; HEIGHT];
             for (k, b) in panel.chunks_exact(width).enumerate() {
+                let k = opaque(k);
                 macro_rules! step {
                     ($sums:ident, $row:literal) => {
                         // SAFETY: the caller's promise. Rows past the last repeat it.

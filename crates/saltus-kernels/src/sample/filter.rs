@@ -193,7 +193,12 @@ pub fn filter<T: Float + Pod + Send + Sync>(cpu: Cpu, input: View<T>, axes: &[(u
     split_range(cpu.for_work(output.len() * job.column_taps.count), output.len() / width, &|rows| {
         with_scratch(slots * width, |cache| {
             // SAFETY: each row is in one range only.
-            dispatch!(cpu.isa, |_| unsafe { job.write_rows(rows, cache) });
+            unsafe {
+                match size_of::<T>() {
+                    4 => dispatch!(cpu.isa, |_| job.write_rows(rows, cache)),
+                    _ => job.write_rows(rows, cache),
+                }
+            }
         });
     });
 }

@@ -76,6 +76,7 @@ impl<const VNNI: bool> Primitives for Avx2<VNNI> {
             2 => _mm256_permute_ps::<0b01_00_11_10>(a),
             _ => _mm256_permute2f128_ps::<1>(a, a),
         };
+        f32_pick(a: Floats, lanes: Ints) -> Floats = _mm256_permutevar8x32_ps(a, lanes);
         f32_to_i32(a: Floats) -> Ints = _mm256_cvtps_epi32(a);
 
         i32_add(a: Ints, b: Ints) -> Ints = _mm256_add_epi32(a, b);

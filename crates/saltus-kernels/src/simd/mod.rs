@@ -104,20 +104,19 @@ macro_rules! with_token {
     };
 }
 
-/// Lane `i` of the result combines the lanes of the [`I32`] `rows[i]`, in the same order for every `i`.
-macro_rules! fold_rows {
-    ($rows:ident, |$a:ident, $b:ident| $combined:expr) => {{
-        for level in (0..S::LANES.ilog2()).rev() {
-            for index in 0..1 << level {
-                let [even, odd] = $rows[2 * index].bits_as_f32().unzip($rows[2 * index + 1].bits_as_f32());
-                let ($a, $b) = (even.to_bits(), odd.to_bits());
-                $rows[index] = $combined;
-            }
+/// A vector whose lane `i` joins all the lanes of `vectors[i]`: far quicker than reducing each alone.
+/// The order is the same for every `i`.
+#[inline(always)]
+pub(crate) fn reduce_each<S: Simd>(vectors: &[F32<S>; MAX_LANES], join: impl Fn(F32<S>, F32<S>) -> F32<S>) -> F32<S> {
+    let mut vectors = *vectors;
+    for level in 0..S::LANES.ilog2() {
+        for pair in 0..S::LANES >> (level + 1) {
+            let [even, odd] = vectors[2 * pair].unzip(vectors[2 * pair + 1]);
+            vectors[pair] = join(even, odd);
         }
-        $rows[0]
-    }};
+    }
+    vectors[0]
 }
-pub(crate) use fold_rows;
 
 /// Hints that the cache line at `address`, which need not be valid, will soon be read.
 #[inline(always)]
@@ -161,4 +160,16 @@ pub(crate) fn prefetch_to_write<S: Simd>(address: *const f32) {
         unsafe { std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags)) };
     }
     let _ = address;
+}
+
+/// Hides an index from the compiler, which would otherwise step a pointer for each row and run out of registers,
+/// or vectorise the wrong loop.
+#[inline(always)]
+pub(crate) fn opaque(mut index: usize) -> usize {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    // SAFETY: there is no instruction.
+    unsafe {
+        std::arch::asm!("/* {} */", inout(reg) index, options(pure, nomem, nostack, preserves_flags));
+    }
+    index
 }

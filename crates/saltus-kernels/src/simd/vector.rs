@@ -199,7 +199,7 @@ impl<S: Simd> F32<S> {
         [Self(self.0, even), Self(self.0, odd)]
     }
 
-    /// The lanes that the low bits of `lanes` name. One instruction with AVX-512, and slow elsewhere.
+    /// The lanes that the low bits of `lanes` name. One instruction with AVX2 and AVX-512, and slow elsewhere.
     #[inline(always)]
     pub fn pick(self, lanes: I32<S>) -> Self {
         Self(self.0, self.0.f32_pick(self.1, lanes.1))

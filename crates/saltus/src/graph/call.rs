@@ -116,6 +116,7 @@ pub struct Call<'a> {
     supplied: Vec<(usize, Value)>,
 }
 
+// Every kernel calls the accessors, for each element type, so they are kept from being inlined.
 impl<'a> Call<'a> {
     /// # Safety
     /// The blocks hold the inputs and have room for the outputs. No output overlaps another operand, except that
@@ -170,7 +171,7 @@ impl<'a> Call<'a> {
     }
 
     /// A tensor input that may be left out.
-    #[inline]
+    #[inline(never)]
     pub fn optional(&self, slot: usize) -> Option<TensorView<'a>> {
         let operand = self.operand(slot).filter(|operand| self.blocks[operand.block].other.is_none())?;
         // SAFETY: promised to `new`.
@@ -178,7 +179,7 @@ impl<'a> Call<'a> {
     }
 
     /// A required tensor input.
-    #[inline]
+    #[inline(never)]
     pub fn input(&self, slot: usize) -> Result<TensorView<'a>> {
         self.optional(slot).ok_or_else(|| error!(Type, "input {slot} is missing, or is not a tensor"))
     }
@@ -201,7 +202,7 @@ impl<'a> Call<'a> {
     }
 
     /// An output to write. Each can be taken once.
-    #[inline]
+    #[inline(never)]
     pub fn output(&mut self, output: usize) -> Result<TensorMut<'a>> {
         let Some(Some(operand)) = self.outputs.get(output) else { return Err(unsized_output(output)) };
         ensure!(!std::mem::replace(&mut self.taken[output], true), Internal, "output {output} was taken twice");

@@ -76,11 +76,13 @@ impl NodeBuilder<'_> {
     }
 
     /// The inputs by slot.
+    #[inline(never)]
     pub fn inputs(&self) -> Vec<Option<ValueId>> {
         self.inputs.clone()
     }
 
     /// A required input.
+    #[inline(never)]
     pub fn input(&self, slot: usize) -> Result<ValueId> {
         self.optional(slot).ok_or_else(|| error!(InvalidModel, "input {slot} is required, but missing"))
     }
@@ -150,6 +152,7 @@ impl NodeBuilder<'_> {
         self.add_node(Arc::new(op), inputs.into_iter().map(Into::into).collect())
     }
 
+    #[inline(never)]
     fn add_node(&mut self, op: Arc<dyn Op>, mut inputs: Vec<Option<ValueId>>) -> Result<Vec<ValueId>> {
         let (graph, twins) = self.importer.graph_mut();
         let mut halves = inputs.iter().flatten().filter(|&&input| graph.fact(input).dtype.is_half());

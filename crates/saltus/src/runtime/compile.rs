@@ -66,7 +66,7 @@ pub fn compile(
     large.iter().chain(light).for_each(run);
     // A back end must be used from this thread, and a job may compile a nested graph for it.
     if backend.is_some() { cpu.single() } else { cpu }.for_each(small.len(), |index| run(&small[index]));
-    jobs.sort_by_key(|job| job.step);
+    jobs.sort_unstable_by_key(|job| job.step);
     jobs.into_iter().try_for_each(|job| job.finish(&mut program, cpu))?;
     program.blocks = program.values.len();
     for step in &mut program.steps {

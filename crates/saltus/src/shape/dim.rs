@@ -222,7 +222,7 @@ impl Dim {
                     _ => vec![dim.clone()],
                 };
                 let mut members = [members(self), members(other)].concat();
-                members.sort();
+                members.sort_unstable();
                 members.dedup();
                 if members.len() == 1 { members.pop() } else { Some(Self::atom(Atom::Broadcast(members))) }
             }
@@ -294,7 +294,7 @@ fn multiply(a: &Dim, b: &Dim) -> Dim {
     let (left, right) = (a.terms(), b.terms());
     Dim::sum(left.iter().flat_map(|a| right.iter().map(move |b| (a, b))).map(|(a, b)| {
         let mut factors = [&a.0[..], &b.0].concat();
-        factors.sort();
+        factors.sort_unstable();
         Some((factors, a.1.checked_mul(b.1)?))
     }))
 }
@@ -306,9 +306,12 @@ macro_rules! arithmetic {
 
             #[inline]
             fn $method(self, other: T) -> Dim {
-                let other = other.into();
-                let number = self.known().zip(other.known()).and_then(|(a, b)| a.$checked(b));
-                number.map_or_else(|| $symbolic(self, &other), Dim::from)
+                #[inline(never)]
+                fn of_dims(dim: &Dim, other: Dim) -> Dim {
+                    let number = dim.known().zip(other.known()).and_then(|(a, b)| a.$checked(b));
+                    number.map_or_else(|| $symbolic(dim, &other), Dim::from)
+                }
+                of_dims(self, other.into())
             }
         }
 

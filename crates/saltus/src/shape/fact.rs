@@ -51,7 +51,13 @@ impl Fact {
     /// A tensor of a known rank.
     #[inline]
     pub fn new(dtype: DType, shape: impl IntoIterator<Item = impl Into<Dim>>) -> Self {
-        Self { shape: Some(shape.into_iter().map(Into::into).collect()), ..Self::unranked(dtype) }
+        Self::from_sizes(dtype, &mut shape.into_iter().map(Into::into))
+    }
+
+    /// One copy for the hundred kinds of iterator that [`Fact::new`] is given.
+    #[inline(never)]
+    fn from_sizes(dtype: DType, shape: &mut dyn Iterator<Item = Dim>) -> Self {
+        Self { shape: Some(shape.collect()), ..Self::unranked(dtype) }
     }
 
     /// A tensor of rank 0.
@@ -88,12 +94,13 @@ impl Fact {
     }
 
     /// A tensor of this shape and another element type, whose contents are not known.
-    #[inline]
+    #[inline(never)]
     pub fn like(&self, dtype: DType) -> Self {
         Self { shape: self.shape.clone(), ..Self::unranked(dtype) }
     }
 
     /// This fact without its contents.
+    #[inline(never)]
     pub fn outline(&self) -> Self {
         Self { kind: self.kind, ..self.like(self.dtype) }
     }
@@ -124,12 +131,13 @@ impl Fact {
     }
 
     /// The sizes, if all are numbers.
-    #[inline]
+    #[inline(never)]
     pub fn sizes(&self) -> Option<Dims> {
         self.shape()?.iter().map(Dim::size).collect()
     }
 
     /// The size of `axis` (from the end, if negative), if it is a number.
+    #[inline(never)]
     pub fn size(&self, axis: i64) -> Option<usize> {
         let shape = self.shape()?;
         shape.get(usize::try_from(if axis < 0 { axis + shape.len() as i64 } else { axis }).ok()?)?.size()
@@ -137,6 +145,7 @@ impl Fact {
 
     /// The number of elements, if it is known.
     #[expect(clippy::len_without_is_empty, reason = "whether there are none may be unknown too")]
+    #[inline(never)]
     pub fn len(&self) -> Option<usize> {
         self.shape()?.iter().try_fold(1usize, |len, dim| Some(len.saturating_mul(dim.size()?)))
     }

@@ -89,15 +89,32 @@ macro_rules! common_methods {
             fn check<T: Element>(&self, reinterpret: bool) -> Result<()> {
                 let same_width = || T::DTYPE != DType::Bool && T::DTYPE.carrier() == self.dtype.carrier();
                 let fits = T::DTYPE == self.dtype || reinterpret && same_width();
-                ensure!(fits, Type, "expected {} elements, got {}", T::DTYPE, self.dtype);
-                ensure!(self.device == Device::Cpu, Device, "the tensor is on {}: move it to the CPU", self.device);
-                Ok(())
+                if fits && self.device == Device::Cpu { Ok(()) } else { Err(self.refusal(T::DTYPE, fits)) }
+            }
+
+            /// Apart from [`Self::check`], of which there are hundreds of copies.
+            #[cold]
+            #[inline(never)]
+            fn refusal(&self, wanted: DType, fits: bool) -> crate::Error {
+                match fits {
+                    false => error!(Type, "expected {wanted} elements, got {}", self.dtype),
+                    true => error!(Device, "the tensor is on {}: move it to the CPU", self.device),
+                }
+            }
+
+            /// The number of elements, if they lie in row-major order.
+            #[inline(never)]
+            fn packed_len(&self) -> Result<usize> {
+                ensure!(self.is_contiguous(), Shape, "the tensor is not row-major: make it contiguous first");
+                Ok(self.len())
             }
 
             fn byte_len(&self) -> Result<usize> {
                 ensure!(self.dtype != DType::String, Type, "strings have no plain bytes");
-                ensure!(self.device == Device::Cpu, Device, "the tensor is on {}: move it to the CPU", self.device);
-                if self.is_contiguous() { Ok(self.len() * self.dtype.size()) } else { Err(strided()) }
+                if self.device != Device::Cpu {
+                    return Err(self.refusal(self.dtype, true));
+                }
+                Ok(self.packed_len()? * self.dtype.size())
             }
         }
     };
@@ -105,10 +122,6 @@ macro_rules! common_methods {
 
 common_methods!(TensorView);
 common_methods!(TensorMut);
-
-fn strided() -> crate::Error {
-    error!(Shape, "the tensor is not row-major: make it contiguous first")
-}
 
 impl<'a> TensorView<'a> {
     /// Borrows `elements` as a row-major tensor.
@@ -154,12 +167,19 @@ impl<'a> TensorView<'a> {
     /// The elements in row-major order, which they must lie in.
     #[inline]
     pub fn as_slice<T: Element>(&self) -> Result<&'a [T]> {
-        self.typed()?.as_slice().ok_or_else(strided)
+        self.cast_slice(false)
     }
 
     /// [`TensorView::bits`] in row-major order, which they must lie in.
     pub fn as_bits<T: Element>(&self) -> Result<&'a [T]> {
-        self.bits()?.as_slice().ok_or_else(strided)
+        self.cast_slice(true)
+    }
+
+    #[inline]
+    fn cast_slice<T: Element>(&self, reinterpret: bool) -> Result<&'a [T]> {
+        self.check::<T>(reinterpret)?;
+        // SAFETY: these are exactly the elements, which are in main memory and valid as `T`.
+        Ok(unsafe { std::slice::from_raw_parts(self.address().cast(), self.packed_len()?) })
     }
 
     /// The bytes of a row-major tensor.
@@ -242,12 +262,19 @@ impl<'a> TensorMut<'a> {
     /// The elements in row-major order, which they must lie in.
     #[inline]
     pub fn into_slice<T: Element>(self) -> Result<&'a mut [T]> {
-        self.typed()?.into_slice().ok_or_else(strided)
+        self.cast_slice(false)
     }
 
     /// [`TensorMut::bits`] in row-major order, which they must lie in.
     pub(crate) fn into_bits<T: Element>(self) -> Result<&'a mut [T]> {
-        self.bits()?.into_slice().ok_or_else(strided)
+        self.cast_slice(true)
+    }
+
+    #[inline]
+    fn cast_slice<T: Element>(self, reinterpret: bool) -> Result<&'a mut [T]> {
+        self.check::<T>(reinterpret)?;
+        // SAFETY: these are exactly the elements, which are in main memory and valid as `T`, and this view is used up.
+        Ok(unsafe { std::slice::from_raw_parts_mut(self.address().cast(), self.packed_len()?) })
     }
 
     pub(crate) fn into_bytes(self) -> Result<&'a mut [u8]> {

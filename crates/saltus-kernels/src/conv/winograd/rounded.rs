@@ -3,7 +3,7 @@
 //! At each point, a tile's channels are one row of a product and a filter's factors one column, and each is scaled
 //! as [`crate::matmul::int16`] describes. Rounding takes too long to repeat, so these factors are made at load.
 
-use std::ops::Range;
+use std::ops::{Add, Range};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::algorithms;
@@ -13,7 +13,7 @@ use crate::conv::filters::GroupFilters;
 use crate::conv::window::Window;
 use crate::matmul::int16::{self, Census};
 use crate::matmul::panels::{PanelCut, Panels};
-use crate::simd::{MAX_LANES, Simd, fold_rows};
+use crate::simd::{F32, MAX_LANES, Simd, reduce_each};
 use crate::threads::{SharedPtr, with_scratch};
 use crate::{Buffer, Cpu, Isa};
 
@@ -98,15 +98,15 @@ pub(super) unsafe fn round_tile<S: Simd>(
     // SAFETY: the caller's promise. The exact tile has whole vectors of channels, padded with zeros.
     unsafe {
         for first in (0..points).step_by(S::LANES) {
-            let mut squares = [s.splat_i32(0); MAX_LANES];
+            let mut squares = [s.zero(); MAX_LANES];
             for channel in (0..patch.channels).step_by(S::LANES) {
                 let source = exact.at(0, channel);
                 for (lane, squares) in squares.iter_mut().enumerate().take(S::LANES) {
                     let value = s.read(source.add((first + lane).min(points - 1) * SLICE));
-                    *squares = value.mul_add(value, squares.bits_as_f32()).to_bits();
+                    *squares = value.mul_add(value, *squares);
                 }
             }
-            let squares = fold_rows!(squares, |a, b| (a.bits_as_f32() + b.bits_as_f32()).to_bits()).bits_as_f32();
+            let squares = reduce_each(&squares, F32::add);
             // No element exceeds the norm, and these may take the whole range, since they are never paired.
             let (factor, scale) = int16::factor_and_scale(squares.sqrt() * 0.5, squares, patch.channels);
             factor.store(&mut factors[first..]);

@@ -13,7 +13,7 @@ use plan::{Arithmetic, Plan};
 use super::Number;
 use crate::copy::tile::Plane;
 use crate::threads::SharedPtr;
-use crate::{Cpu, Isa, View, ViewMut};
+use crate::{Cpu, Isa, Layout, View, ViewMut};
 
 /// What a set of numbers is reduced to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -66,19 +66,32 @@ impl Reduction {
 
 /// Reduces `x` over the axes on which `y`, of the same rank, has size 1.
 pub fn reduce<T: Number>(cpu: Cpu, reduction: Reduction, x: View<T>, y: ViewMut<T>) {
-    let fits = x.rank() == y.rank() && x.shape().iter().zip(y.shape()).all(|(&full, &size)| size == full || size == 1);
-    assert!(fits, "{:?} does not reduce to {:?}", x.shape(), y.shape());
-    let fold = reduction.fold();
-    if x.is_empty() {
-        let mut result = [fold.identity()];
-        reduction.finish(&mut result, 0);
-        let everywhere = View::contiguous(&result, &[]).broadcasted(y.shape()).expect("a scalar broadcasts");
-        return crate::copy::copy(cpu, everywhere, y);
-    }
     let starts = [SharedPtr(x.as_ptr().cast_mut().cast()), SharedPtr(y.as_mut_ptr().cast())];
     let arithmetic = Typed::<T> { reduction, element: PhantomData };
     // SAFETY: the views vouch for the elements, which are of the arithmetic's type.
-    unsafe { Plan::new(cpu.isa, &x, &y, size_of::<T>()).run(cpu.for_work(x.len()), &starts, &arithmetic) }
+    unsafe { run(cpu, [&x, &y], size_of::<T>(), &starts, &arithmetic) }
+}
+
+/// The part of [`reduce`] that is the same for every element type.
+#[inline(never)]
+unsafe fn run(cpu: Cpu, [x, y]: [&Layout; 2], width: usize, starts: &[SharedPtr<u8>; 2], arithmetic: &dyn Arithmetic) {
+    let fits = x.rank() == y.rank() && x.shape().iter().zip(y.shape()).all(|(&full, &size)| size == full || size == 1);
+    assert!(fits, "{:?} does not reduce to {:?}", x.shape(), y.shape());
+    if x.is_empty() {
+        let mut result = 0u64;
+        let result = &mut bytemuck::bytes_of_mut(&mut result)[..width];
+        arithmetic.start(result);
+        arithmetic.finish(result, 0);
+        for flat in 0..y.len() {
+            // SAFETY: the caller answers for the elements of `y`.
+            unsafe {
+                starts[1].get().add((y.nth_position(flat) - y.offset()) * width).copy_from(result.as_ptr(), width)
+            };
+        }
+        return;
+    }
+    // SAFETY: the caller answers for the elements, which are of the arithmetic's type.
+    unsafe { Plan::new(cpu.isa, x, y, width).run(cpu.for_work(x.len()), starts, arithmetic) }
 }
 
 /// Reduces the rows of `x`, one for each element of `y`, on the calling thread. It spares small work [`reduce`]'s plan.
@@ -123,7 +136,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::Layout;
+
     use crate::copy::tests::{config, scrambled, shapes};
 
     fn by_definition(reduction: Reduction, terms: &[f64]) -> f64 {

@@ -7,7 +7,7 @@ use saltus_kernels::sample::{Taps, filter};
 use super::interpolation::ResizedAxis;
 use super::{Coordinates, Interpolation, Rounding};
 use crate::graph::Context;
-use crate::ops::index::{as_size, listed_axes, remap};
+use crate::ops::index::{as_size, listed_axes, order_by, remap};
 use crate::ops::math::{Binary, Cast, Unary, follow_first};
 use crate::ops::prelude::*;
 use crate::ops::shape::listed_sizes;
@@ -267,8 +267,9 @@ impl Kernel for Resize {
     fn run(&self, call: &mut Call) -> Result<()> {
         let (context, input, output) = (call.context, call.input(0)?, call.output(0)?);
         ensure!(!input.is_empty(), Shape, "cannot resize {input:?}, which is empty, to {output:?}");
-        let mut axes = self.changed_axes(call, input.shape(), output.shape())?;
-        axes.sort_by_key(|axis| output.strides()[axis.axis]);
+        let axes = self.changed_axes(call, input.shape(), output.shape())?;
+        let axes: Vec<_> =
+            order_by(axes.iter().map(|axis| output.strides()[axis.axis])).map(|at| axes[at].clone()).collect();
         match (self.interpolation, input.dtype()) {
             _ if axes.is_empty() => context.copy(&input, output),
             (Interpolation::Nearest(rounding), dtype) => {

@@ -138,6 +138,13 @@ pub(crate) fn sort_key<T: Number>(value: T) -> u64 {
     }
 }
 
+/// The places of `keys` from the least to the greatest, and equal ones in turn. Callers share one copy of a sort.
+pub(crate) fn order_by(keys: impl Iterator<Item = usize>) -> impl Iterator<Item = usize> {
+    let mut numbered: Vec<(usize, usize)> = keys.zip(0..).collect();
+    numbered.sort_unstable();
+    numbered.into_iter().map(|(_, place)| place)
+}
+
 /// Copies `input` to `output` through `maps`. Elements outside it are the one in `fill`, or else zero.
 pub(crate) fn remap(
     cpu: Cpu,

@@ -6,6 +6,7 @@ use saltus_kernels::matmul::{Epilogue, PackedMatrix, multiply_packed};
 
 use super::matmul::{multiply_any, product_flops};
 use super::weights::{self, Weights};
+use crate::ops::index::order_by;
 use crate::ops::prelude::*;
 use crate::ops::shape::Transpose;
 
@@ -78,8 +79,7 @@ fn run_groups<T: Number>(
     let (depth, choices, columns) = (rows.shape()[1], out.shape()[1], out.shape()[2]);
     let (rows, out) = (rows.as_slice::<T>()?, out.into_slice::<T>()?);
     let bias = call.optional(3).map(|bias| bias.as_slice::<T>()).transpose()?;
-    let mut places: Vec<usize> = (0..groups.len()).collect();
-    places.sort_by_key(|&place| groups[place]);
+    let places: Vec<usize> = order_by(groups.iter().map(|&group| group as usize)).collect();
     let (mut gathered, mut results) = (Vec::new(), Vec::new());
     for places in places.chunk_by(|&a, &b| groups[a] == groups[b]) {
         let index = groups[places[0]];

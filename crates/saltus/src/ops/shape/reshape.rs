@@ -96,10 +96,9 @@ fn squeezed(data: &Fact, shape: &[Dim], axes: Option<&Fact>) -> Result<Option<Sh
 fn unsqueezed(shape: &[Dim], axes: &[i64]) -> Result<Shape> {
     let rank = shape.len() + axes.len();
     ensure!(rank <= super::MAX_RANK, Limit, "a shape of {rank} axes is past the limit of {}", super::MAX_RANK);
-    let mut added = resolve_axes(axes, rank)?;
-    added.sort_unstable();
+    let added = resolve_axes(axes, rank)?;
     let mut shape = Shape::from(shape);
-    added.iter().for_each(|&axis| shape.insert(axis, 1.into()));
+    (0..rank).filter(|axis| added.contains(axis)).for_each(|axis| shape.insert(axis, 1.into()));
     Ok(shape)
 }
 

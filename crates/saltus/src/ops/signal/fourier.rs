@@ -1,7 +1,7 @@
 //! DFT and STFT. Both compute in `float64`, whatever the element type.
 
+use rustfft::FftDirection;
 use rustfft::num_complex::Complex64;
-use rustfft::{FftDirection, FftPlannerScalar};
 
 use crate::graph::Context;
 use crate::ops::index::{as_size, check_scalar, scalar_size, sizes_of, with_last};
@@ -73,7 +73,7 @@ impl Batch {
     ) -> Result<()> {
         // Lengths with large prime factors take several padded copies.
         context.check_allocation(DType::F64, self.length.saturating_mul(16))?;
-        let plan = FftPlannerScalar::new().plan_fft(self.length, self.direction);
+        let plan = super::plan::plan(self.length, self.direction);
         let scale = if self.direction == FftDirection::Inverse { (self.length as f64).recip() } else { 1.0 };
         let (result_len, per_task) = (self.kept * self.parts, 4096usize.div_ceil(self.length));
         context.cpu.for_work(16 * output.len()).for_each_chunk(output, per_task * result_len, |task, output| {

@@ -46,8 +46,10 @@ impl MelWeights {
         let weights = output.into_slice::<T>()?;
         weights.fill(T::zero());
         let ratio = |part: usize, whole: usize| T::from_f64(part as f64 / whole as f64);
+        let (mut peak, mut right) = (bin_of_edge(0)?, bin_of_edge(1)?);
         for band in 0..bands {
-            let (left, peak, right) = (bin_of_edge(band)?, bin_of_edge(band + 1)?, bin_of_edge(band + 2)?);
+            let left = peak;
+            (peak, right) = (right, bin_of_edge(band + 2)?);
             (left..peak).for_each(|bin| weights[bin * bands + band] = ratio(bin - left, peak - left));
             (peak..right).for_each(|bin| weights[bin * bands + band] = ratio(right - bin, right - peak));
             weights[peak * bands + band] = T::one();

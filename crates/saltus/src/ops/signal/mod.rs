@@ -2,6 +2,7 @@
 
 mod fourier;
 mod mel;
+mod plan;
 mod window;
 
 pub use fourier::{Dft, Stft};

@@ -1,12 +1,15 @@
 //! RegexFullMatch.
 
+#[cfg(feature = "regex")]
+use regex::Regex;
+#[cfg(not(feature = "regex"))]
 use regex_lite::Regex;
 
 use super::{STRING_COST, strings};
 use crate::ops::prelude::*;
 
 /// How many strings one task takes.
-const TASK_LEN: usize = 256;
+const TASK_LEN: usize = 1024;
 
 /// Whether a regular expression matches the whole of each string.
 #[derive(Clone, Debug)]
@@ -15,14 +18,34 @@ pub struct RegexFullMatch {
 }
 
 impl RegexFullMatch {
-    /// Compiles `pattern`, which has RE2's syntax, apart from Unicode classes.
+    /// Compiles `pattern`, which has RE2's syntax. Unicode classes need the feature `regex`.
     pub fn new(pattern: &str) -> Result<Self> {
         // On its own first, since unbalanced brackets could pair up with those around it.
-        let anchored = Regex::new(pattern).and_then(|_| Regex::new(&format!(r"\A(?:{pattern})\z")));
+        let source = if cfg!(feature = "regex") { with_ascii_classes(pattern) } else { pattern.into() };
+        let anchored = Regex::new(&source).and_then(|_| Regex::new(&format!(r"\A(?:{source})\z")));
         Ok(Self {
             anchored: anchored.map_err(|cause| error!(InvalidModel, "cannot use pattern {pattern:?}: {cause}"))?,
         })
     }
+}
+
+/// Spells out the classes that are ASCII in RE2, and that the crate `regex` would extend to Unicode.
+fn with_ascii_classes(pattern: &str) -> String {
+    let (mut result, mut letters) = (String::new(), pattern.chars());
+    while let Some(letter) = letters.next() {
+        match (letter == '\\').then(|| letters.next()).flatten() {
+            Some('d') => result += "[0-9]",
+            Some('D') => result += "[^0-9]",
+            Some('w') => result += "[[:word:]]",
+            Some('W') => result += "[[:^word:]]",
+            Some('s') => result += r"[\t\n\f\r ]",
+            Some('S') => result += r"[^\t\n\f\r ]",
+            Some('b') => result += r"(?-u:\b)",
+            Some('B') => result += r"(?-u:\B)",
+            escaped => result.extend([letter].into_iter().chain(escaped)),
+        }
+    }
+    result
 }
 
 impl PartialEq for RegexFullMatch {

@@ -18,3 +18,14 @@ fn every_alternative_must_match_in_full() {
     assert_eq!(matches, [Tensor::vector([true, false, false])]);
     assert!(RegexFullMatch::new("a)|(b").is_err());
 }
+
+#[test]
+fn short_classes_are_ascii_as_in_re2() {
+    let matches = |pattern: &str| run(&RegexFullMatch::new(pattern).unwrap(), &[&texts(&["a1", "é1", r"\w"])]).unwrap();
+    assert_eq!(matches(r"[\w-]\d\b"), [Tensor::vector([true, false, false])]);
+    assert_eq!(matches(r"\W."), [Tensor::vector([false, true, true])]);
+    assert_eq!(matches(r"\\w"), [Tensor::vector([false, false, true])]);
+    if cfg!(feature = "regex") {
+        assert_eq!(matches(r"\p{L}1"), [Tensor::vector([true, true, false])]);
+    }
+}

@@ -20,7 +20,8 @@ pub(super) fn merge(patch: &mut Patch, node: &Node) -> Option<()> {
     };
     let mut siblings: Vec<_> = patch.read_by(input).filter_map(|it| Some((outputs_if_mergeable(&it)?, it))).collect();
     require(siblings.len() > 1)?;
-    siblings.sort_by_key(|(outputs, _)| !outputs.is_multiple_of(ALIGNED_CHANNELS));
+    let unaligned: Vec<_> = siblings.extract_if(.., |(outputs, _)| !outputs.is_multiple_of(ALIGNED_CHANNELS)).collect();
+    siblings.extend(unaligned);
 
     let biases: Option<Vec<_>> =
         siblings.iter().map(|(outputs, it)| bias_or_zeros(patch, it.input(2), *outputs)).collect();

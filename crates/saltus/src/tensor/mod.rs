@@ -29,6 +29,6 @@ pub use owned::Tensor;
 pub(crate) use recycle::Recycler;
 pub use scalar::Scalar;
 pub use storage::{Device, ForeignMemory};
-pub(crate) use storage::{Source, Storage, byte_size, system_memory};
+pub(crate) use storage::{INLINE_FLOATS, Source, Storage, byte_size, system_memory};
 pub use value::{Input, Sequence, Value};
 pub use view::{TensorMut, TensorView, copy};

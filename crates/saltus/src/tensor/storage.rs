@@ -105,6 +105,9 @@ enum Memory {
     Foreign(Box<dyn ForeignMemory>),
 }
 
+/// The `f32` that fit [`Memory::Inline`].
+pub(crate) const INLINE_FLOATS: usize = 16;
+
 /// A run of memory that tensors share.
 pub(crate) struct Storage {
     memory: Memory,
@@ -130,6 +133,12 @@ impl Storage {
             _ if bytes <= size_of::<[u64; 8]>() => Self::new(Memory::Inline(Default::default())),
             _ => Self::new(Memory::Buffer(unfilled(bytes)?)),
         })
+    }
+
+    /// A copy of `floats`, with none of the checks that larger tensors need.
+    #[inline]
+    pub fn inline(floats: &[f32; INLINE_FLOATS]) -> Arc<Self> {
+        Self::new(Memory::Inline(bytemuck::cast::<_, [u64; 8]>(*floats).into()))
     }
 
     /// As [`Storage::allocate`], in memory that `recycler` gets back.

@@ -10,7 +10,8 @@ use saltus_kernels::{Dims, Isa};
 
 use super::eager::{Eager, is_spare};
 use super::operand::Argument;
-use crate::{DType, Device, Result, Tensor};
+use crate::tensor::{INLINE_FLOATS, Storage};
+use crate::{DType, Device, Layout, Result, Tensor};
 
 /// The most elements of an elementwise result that is put together on the stack.
 pub const TINY: usize = 64;
@@ -64,7 +65,11 @@ pub fn binary<T: Number>(isa: Isa, function: Binary, [a, b]: [&[T]; 2], result: 
 /// A tensor of the shape of `operand` with the first of `elements`, in that operand's buffer if it was given up.
 #[inline]
 pub fn deliver(eager: &Eager, elements: &[f32; TINY], operand: Argument) -> Result<Tensor> {
-    let is_spare = is_spare(&operand, operand.shape().0);
+    let (is_spare, len) = (is_spare(&operand, operand.shape().0), operand.shape().0.iter().product::<usize>());
+    if let Some(elements) = elements.first_chunk().filter(|_| !is_spare && len <= INLINE_FLOATS) {
+        let layout = Layout::contiguous(operand.shape().0);
+        return Ok(Tensor { storage: Storage::inline(elements), dtype: DType::F32, layout });
+    }
     let mut result = match operand {
         Argument::Tensor(Cow::Owned(tensor), _) if is_spare => tensor,
         _ => eager.allocate(DType::F32, operand.shape().0)?,
@@ -77,6 +82,22 @@ pub fn deliver(eager: &Eager, elements: &[f32; TINY], operand: Argument) -> Resu
 #[inline]
 fn writable(unshared: &mut Tensor) -> Result<&mut [u8]> {
     unshared.view_mut().expect("nothing shares it").into_bytes()
+}
+
+/// A row-major copy of a tiny `f32` matrix in main memory.
+#[inline]
+pub fn copy(eager: &Eager, tensor: &Tensor) -> Option<Result<Tensor>> {
+    let &[rows, columns] = tensor.shape() else { return None };
+    if tensor.dtype != DType::F32 || tensor.device() != Device::Cpu || !(1..=TINY).contains(&tensor.len()) {
+        return None;
+    }
+    let source = tensor.view().typed::<f32>().ok()?;
+    Some(eager.allocate(DType::F32, &[rows, columns]).and_then(|mut result| {
+        for (row, places) in cast_slice_mut::<_, f32>(writable(&mut result)?).chunks_exact_mut(columns).enumerate() {
+            places.iter_mut().enumerate().for_each(|(column, place)| *place = *source.get(&[row, column]));
+        }
+        Ok(result)
+    }))
 }
 
 /// Reduces one run of `elements` for each element of `shape`.

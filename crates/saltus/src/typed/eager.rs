@@ -166,6 +166,11 @@ impl<'a> Eager<'a> {
 
     /// A row-major copy on `device`.
     pub fn copy(&self, tensor: &Tensor, device: Device) -> Result<Tensor> {
+        if device == Device::Cpu
+            && let Some(copy) = direct::copy(self, tensor)
+        {
+            return copy;
+        }
         self.within(|context| context.copy_to(&tensor.view(), device, Layout::contiguous(tensor.shape())))
     }
 

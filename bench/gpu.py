@@ -208,7 +208,7 @@ def main() -> None:
     parser.add_argument("--profile", action="store_true", help="list the kernels of each of Saltus's runs")
     parser.add_argument("--seconds", type=float, default=0.3, help="how long to time each engine on each input")
     args = parser.parse_args()
-    if "CUDAExecutionProvider" not in saltus.get_available_providers():
+    if saltus.get_device() != "GPU":
         parser.exit(1, "Saltus finds no GPU: asking for CUDAExecutionProvider says what is missing\n")
     with tempfile.TemporaryDirectory() as folder:
         sys.exit(0 if run_all(args, Path(folder)) else 1)

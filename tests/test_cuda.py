@@ -16,7 +16,7 @@ from test_differential import SIZES, assert_agree, random_graph
 from test_onnx_suite import as_numpy, marked_cases
 
 CUDA = "CUDAExecutionProvider"
-if CUDA not in saltus.get_available_providers():
+if saltus.get_device() != "GPU":
     pytest.skip("there is no GPU", allow_module_level=True)
 
 Feed = dict[str, Any]

@@ -15,8 +15,8 @@ ProviderOptions = Sequence[Mapping[str, Any]]
 
 
 def get_available_providers() -> list[str]:
-    """The providers that work on this machine."""
-    return [CUDA, CPU] if _native.has_cuda() else [CPU]
+    """The providers that a client may pick unasked. CUDA must be named until its present code has run on a GPU."""
+    return [CPU]
 
 
 def get_all_providers() -> list[str]:

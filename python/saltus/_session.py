@@ -4,7 +4,7 @@ import copy
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from . import _native
@@ -88,6 +88,9 @@ class InferenceSession:
         model = self._source if isinstance(self._source, bytes) else self._source.path
         self._native = self._sess_options._load(model, gpu_of(chosen))
         self._providers = chosen
+        if isinstance(self._source, ModelFile):
+            weights = tuple(ModelFile.at(str(path)) for path in self._native.weight_files)
+            self._source = replace(self._source, weights=weights)
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None

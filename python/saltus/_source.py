@@ -13,6 +13,8 @@ class ModelFile:
 
     path: str
     stamp: tuple[int, ...] | None
+    weights: tuple["ModelFile", ...] = ()
+    """Its files of external data."""
 
     @classmethod
     def at(cls, path: str) -> "ModelFile":
@@ -24,11 +26,13 @@ class ModelFile:
         return cls(path, (status.st_ino, status.st_size, status.st_mtime_ns))
 
     def digest(self) -> str:
-        """The hash of what was loaded."""
+        """The hash of what was loaded, external data included."""
         content = hashlib.sha256()
         with open(self.path, "rb") as file:
             while block := file.read(1 << 20):
                 content.update(block)
-        if ModelFile.at(self.path) != self:
+        if ModelFile.at(self.path).stamp != self.stamp:
             raise Fail(f"{self.path} has changed since the session was made from it")
+        for weights in self.weights:
+            content.update(weights.digest().encode())
         return content.hexdigest()

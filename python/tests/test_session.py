@@ -130,6 +130,21 @@ def test_a_session_of_a_file_pickles_as_its_path(layer_file: Path, monkeypatch: 
     assert_array_equal(twin.run(None, FEED), session.run(None, FEED))
 
 
+def test_pickling_notices_other_external_weights(tmp_path: Path) -> None:
+    for seed in (0, 1):
+        (tmp_path / str(seed)).mkdir()
+        path = tmp_path / str(seed) / "layer.onnx"
+        onnx.save(models.layer(seed=seed), path, save_as_external_data=True, location="weights", size_threshold=0)
+    session = saltus.InferenceSession(tmp_path / "0/layer.onnx")
+    pickled = pickle.dumps(session)
+    assert_array_equal(pickle.loads(pickled).run(None, FEED), session.run(None, FEED))
+    (tmp_path / "1/weights").replace(tmp_path / "0/weights")
+    with pytest.raises(errors.Fail, match="hash differs"):
+        pickle.loads(pickled)
+    with pytest.raises(errors.Fail, match="weights has changed"):
+        pickle.dumps(session)
+
+
 def test_pickling_notices_another_model_at_the_path(layer_file: Path) -> None:
     session = saltus.InferenceSession(layer_file)
     pickled = pickle.dumps(session)

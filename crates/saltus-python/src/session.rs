@@ -59,6 +59,11 @@ impl Session {
         self.0.outputs().iter().map(|port| describe(py, port)).collect()
     }
 
+    #[getter]
+    fn weight_files(&self) -> &[PathBuf] {
+        &self.0.metadata().weight_files
+    }
+
     /// The fields of ONNX Runtime's `ModelMetadata`.
     #[getter]
     fn metadata<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {

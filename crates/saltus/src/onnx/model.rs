@@ -1,7 +1,7 @@
 //! A model as the file describes it, before any rewriting.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use prost::Message;
@@ -39,10 +39,12 @@ pub struct Metadata {
     pub opsets: BTreeMap<String, i64>,
     /// Free-form entries, such as class names.
     pub properties: BTreeMap<String, String>,
+    /// The files of external data that it names, with links resolved.
+    pub weight_files: Vec<PathBuf>,
 }
 
 impl Metadata {
-    fn of(model: &proto::Model, main: &proto::Graph) -> Self {
+    fn of(model: &proto::Model, main: &proto::Graph, weight_files: Vec<PathBuf>) -> Self {
         use proto::text;
         Self {
             producer_name: text(&model.producer_name),
@@ -55,6 +57,7 @@ impl Metadata {
             ir_version: model.ir_version,
             opsets: model.opset_import.iter().map(|o| (proto::canonical_domain(&o.domain).into(), o.version)).collect(),
             properties: model.metadata_props.iter().map(|entry| (text(&entry.key), text(&entry.value))).collect(),
+            weight_files,
         }
     }
 }
@@ -91,7 +94,7 @@ impl Model {
             Ok(Port { shape: shape.or(inferred.shape.clone()), ..inferred })
         };
         let outputs = main.output.iter().zip(graph.outputs()).map(output).collect::<Result<_>>()?;
-        Ok(Self { graph, inputs, outputs, metadata: Metadata::of(&model, main) })
+        Ok(Self { graph, inputs, outputs, metadata: Metadata::of(&model, main, weights.side_paths()) })
     }
 
     /// The inputs, those with a default included.

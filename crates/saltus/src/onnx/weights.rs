@@ -1,7 +1,7 @@
 //! Where the bytes of weights are: in the model's file, in memory, or in files beside the model.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
@@ -22,7 +22,7 @@ type OpenFile = Arc<(PathBuf, File)>;
 pub struct Weights {
     /// The model's file, and the address that it is mapped at.
     model: Option<(OpenFile, usize)>,
-    side_files: RefCell<HashMap<String, OpenFile>>,
+    side_files: RefCell<BTreeMap<String, OpenFile>>,
 }
 
 impl Weights {
@@ -68,6 +68,11 @@ impl Weights {
              download it again"
         );
         Ok(Source::File { file, offset, len: len as usize })
+    }
+
+    /// The files beside the model that were opened, in order of their names.
+    pub fn side_paths(&self) -> Vec<PathBuf> {
+        self.side_files.borrow().values().map(|file| file.0.clone()).collect()
     }
 
     fn side_file(&self, location: &str) -> Result<OpenFile> {

@@ -16,7 +16,7 @@ pub mod simd;
 pub mod threads;
 mod view;
 
-pub use buffer::Buffer;
+pub use buffer::{Buffer, keeping_weights};
 pub use layout::{Dims, Layout};
 pub use simd::Isa;
 pub use threads::Cpu;

@@ -4,6 +4,7 @@
 mod slab;
 
 use std::alloc::{self, Layout};
+use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
@@ -11,6 +12,23 @@ use bytemuck::Pod;
 
 const CACHE_LINE: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
+
+thread_local! {
+    static KEEPS_WEIGHTS: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Calls `pack`, whose packed weights will last as long as a session. Others are packed for one call, and would
+/// only use up huge pages.
+pub fn keeping_weights<R>(pack: impl FnOnce() -> R) -> R {
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            KEEPS_WEIGHTS.set(self.0);
+        }
+    }
+    let _restore = Restore(KEEPS_WEIGHTS.replace(true));
+    pack()
+}
 
 enum Origin {
     Allocator(NonNull<u8>),
@@ -36,10 +54,12 @@ impl<T: Pod> Buffer<T> {
         Self::try_zeroed(len).expect("out of memory")
     }
 
-    /// `len` zeros for a packed weight, which is kept as long as its session. It shares huge pages with its like.
+    /// `len` zeros for a packed weight. Within [`keeping_weights`], it shares huge pages with its like.
     pub fn lasting(len: usize) -> Self {
         #[cfg(target_os = "linux")]
-        if let Some((slab, start)) = slab::Slab::take(len.saturating_mul(size_of::<T>())) {
+        if KEEPS_WEIGHTS.get()
+            && let Some((slab, start)) = slab::Slab::take(len.saturating_mul(size_of::<T>()))
+        {
             return Self { origin: Origin::Slab(slab), start: start.cast(), len };
         }
         Self::zeroed(len)

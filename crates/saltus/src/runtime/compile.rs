@@ -107,7 +107,8 @@ impl Job {
         let mut facts = self.facts.lock().expect("a job runs once");
         let mut prepared = self.prepared.lock().expect("a job runs once");
         if step.device == Device::Cpu {
-            *prepared = step.op.prepare(Facts(&facts.iter().map(Option::as_ref).collect::<Vec<_>>()), &prepare);
+            let facts: Vec<_> = facts.iter().map(Option::as_ref).collect();
+            *prepared = saltus_kernels::keeping_weights(|| step.op.prepare(Facts(&facts), &prepare));
         }
         for &slot in prepared.iter().flatten().flat_map(|prepared| &prepared.packed) {
             if let Some(Some(fact)) = facts.get_mut(slot) {

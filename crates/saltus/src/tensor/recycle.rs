@@ -3,7 +3,8 @@
 //! The allocator tends to hand large blocks back to the system, and touching them anew can cost more than a run.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use saltus_kernels::Buffer;
 
@@ -36,23 +37,24 @@ impl Shelf {
     }
 }
 
-/// One session's spare buffers.
+/// One session's spare buffers, and the lent bytes that were freed while the shelf was busy.
 #[derive(Default)]
-pub struct Recycler(Mutex<Shelf>);
+pub struct Recycler(Mutex<Shelf>, AtomicUsize);
 
 /// A buffer that goes back to its recycler, if that is still there.
 pub struct Loan(Option<Buffer<u8>>, Weak<Recycler>);
 
 impl Recycler {
-    fn shelf(&self) -> MutexGuard<'_, Shelf> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Never waits long, since a thread that held the lock across `fork` is gone in the child.
+    fn shelf(&self) -> Option<MutexGuard<'_, Shelf>> {
+        (0..1000).find_map(|_| self.0.try_lock().ok())
     }
 
     /// At least `bytes` bytes: a spare buffer, or else one from `allocate`.
     pub fn lend(self: &Arc<Self>, bytes: usize, allocate: fn(usize) -> Result<Buffer<u8>>) -> Result<Loan> {
         // Up to a sixteenth more, so that sizes that creep up from run to run still match.
         let bytes = bytes.next_multiple_of(1 << bytes.ilog2() >> 4);
-        let mut shelf = self.shelf();
+        let Some(mut shelf) = self.shelf() else { return Ok(Loan(Some(allocate(bytes)?), Weak::new())) };
         let spare = shelf.spare.iter().rposition(|buffer| buffer.len() == bytes).and_then(|at| shelf.spare.remove(at));
         shelf.spare_bytes -= spare.as_ref().map_or(0, |buffer| buffer.len());
         let buffer = spare.map_or_else(|| allocate(bytes), Ok)?;
@@ -71,7 +73,11 @@ impl Loan {
 impl Drop for Loan {
     fn drop(&mut self) {
         let (Some(buffer), Some(recycler)) = (self.0.take(), self.1.upgrade()) else { return };
-        let mut shelf = recycler.shelf();
+        let Some(mut shelf) = recycler.shelf() else {
+            recycler.1.fetch_add(buffer.len(), Relaxed);
+            return;
+        };
+        shelf.lent_bytes -= recycler.1.swap(0, Relaxed);
         shelf.lent_bytes -= buffer.len();
         shelf.spare_bytes += buffer.len();
         shelf.spare.push_back(buffer);
@@ -90,6 +96,11 @@ mod tests {
         let first = lend(100_000).start();
         assert_eq!(lend(100_100).start(), first);
         (20..200).for_each(|kilobytes| drop(lend(kilobytes << 10)));
-        assert!(recycler.shelf().spare_bytes <= 200 << 10);
+        assert!(recycler.shelf().unwrap().spare_bytes <= 200 << 10);
+
+        let (before, held) = (lend(50_000), recycler.shelf());
+        drop((before, lend(50_000), held));
+        drop(lend(50_000));
+        assert_eq!(recycler.shelf().unwrap().lent_bytes, 0, "a held lock neither blocks nor loses count");
     }
 }

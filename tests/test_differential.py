@@ -83,9 +83,14 @@ def test_large_images_keep_results_in_strips_and_in_int16(seed):
     builder = Builder(seed)
     shape = ("batch", builder.pick(8, 24, 48, 64), "height", "width")
     builder.pool.append(Value(builder.input(shape), shape))
-    for motif in (images.inverted_residual, images.squeeze_excite, images.block):
+    is_forked = builder.chance(0.25)
+    for motif in (
+        (images.forked_stem,) if is_forked else (images.inverted_residual, images.squeeze_excite, images.block)
+    ):
         builder.pool.append(motif(builder, builder.pool[-1]))
-    feed = builder.feed({"batch": builder.pick(1, 2), "height": builder.pick(75, 96), "width": builder.pick(70, 131)})
+    feed = builder.feed(
+        {"batch": builder.pick(1, 2), "height": builder.pick(75, 96), "width": 500 if is_forked else 131}
+    )
     model = builder.model({}).SerializeToString()
     expected = session(model, rewrites=False).run(None, feed)
     for precision, tolerance in (("full", builder.tolerance), ("fast", 3e-3)):

@@ -73,6 +73,17 @@ def joined(b, parts):
     return y if y.shape[1] <= 96 else conv(b, y, channels=32, kernel=1, stride=1, groups=1)
 
 
+def forked_stem(b, x):
+    """A convolution, two branches from it, and a convolution of their join."""
+    stem = block(b, x, channels=b.pick(16, 24), kernel=1, stride=1, groups=1)
+    stride, filtered = b.pick(1, 1, 2), stem
+    if b.chance(0.7):
+        filtered = conv(b, stem, channels=8, kernel=1, stride=1, groups=1)
+    parts = [conv(b, filtered, channels=b.pick(5, 24), kernel=3, stride=stride, groups=1), pool(b, stem, stride)]
+    b.pool += b.usually([], [stem], parts[:1])
+    return block(b, joined(b, b.pick(parts, parts[::-1])), kernel=b.pick(1, 3), groups=1)
+
+
 def concat(b, x):
     fitting = [value for value in b.pool if value.shape[2:] == x.shape[2:]]
     return joined(b, b.random.sample([x, *b.random.choices(fitting, k=2)], b.pick(1, 2, 3)))
@@ -87,8 +98,8 @@ def split_and_rejoin(b, x):
     return joined(b, [*b.usually(parts, parts[::-1], parts[:1]), extra])
 
 
-def pool(b, x):
-    rank, kernel, stride = len(x.shape) - 2, b.pick(3, 5), b.pick(1, 2)
+def pool(b, x, stride=None):
+    rank, kernel, stride = len(x.shape) - 2, b.pick(3, 5), stride or b.pick(1, 2)
     operator, extra = b.pick(("MaxPool", {}), ("AveragePool", {"count_include_pad": b.pick(0, 1)}))
     name = b.op(
         operator, x, kernel_shape=[kernel] * rank, pads=[kernel // 2] * 2 * rank, strides=[stride] * rank, **extra
@@ -135,4 +146,4 @@ def quantised(b, x):
 
 
 MOTIFS = [block] * 8 + [inverted_residual, squeeze_excite, siblings, concat, split_and_rejoin, pool, enlarged] * 2
-MOTIFS += [batch_norm, quantised]
+MOTIFS += [batch_norm, forked_stem, quantised]

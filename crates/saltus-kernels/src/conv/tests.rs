@@ -422,10 +422,8 @@ fn a_chain_in_strips_matches_its_convolutions_in_turn() {
         convolutions.push((convolution, window));
         expected = result;
     }
-    let links: Vec<_> = convolutions
-        .iter()
-        .map(|(convolution, window)| Link { convolution, window: *window, fused: fused.clone() })
-        .collect();
+    let links: Vec<_> =
+        convolutions.iter().map(|(convolution, window)| Link::Convolve(convolution, *window, fused.clone())).collect();
     let mut output = Tensor::random(expected.layout.shape(), 0, 4);
     convolve_chain(cpu, input.view(), &links, output.view_mut());
     assert_close(&output.data, &widened(&expected.data), 1e-6);

@@ -1,37 +1,67 @@
 //! Convolutions in a row, run in strips so that large results never leave the cache.
 
-use saltus_kernels::conv::{Link, convolve_chain};
+use saltus_kernels::conv::{Link, Pooling, Window, convolve_chain};
 
+use super::Pool;
 use super::convolution::{Conv, PackedConv, parameters_of, with_constant_parameters};
 use super::sliding::{arrange_image_output, take_channels_last};
 use crate::ops::prelude::*;
+use crate::ops::shape::Concat;
 
-/// Passes input 0 through convolutions. Input 1 is the residual of the last, which has the shape of the result.
-/// Then come the `float32` weights and the bias of each.
+/// Passes input 0 through links. Input 1 is the residual of the last, which has the shape of the result.
+/// Then come the `float32` weights and the bias of each convolution, in the order that they are written in.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ConvChain {
-    /// The convolutions in turn. None but the last has a residual.
-    pub links: Vec<Conv>,
+    /// The links in turn. None but the last has a residual.
+    pub links: Vec<ChainLink>,
+}
+
+/// One step of a [`ConvChain`].
+#[derive(Clone, Debug, PartialEq)]
+pub enum ChainLink {
+    /// A convolution.
+    Conv(Conv),
+    /// A max pool without `ceil_mode`.
+    Pool(Pool),
+    /// Chains from one image, whose results are joined along the channels.
+    Fork(Vec<Vec<ChainLink>>),
 }
 
 const RESIDUAL: usize = 1;
 
-/// The slot of the weights of a link, which its bias follows.
-fn weights_slot(link: usize) -> usize {
-    2 + 2 * link
+/// The slot of the weights of a convolution, which its bias follows.
+fn weights_slot(conv: usize) -> usize {
+    2 + 2 * conv
 }
 
-impl ConvChain {
-    /// The result of each link.
-    fn results(&self, inputs: Facts) -> Result<Vec<Fact>> {
-        let mut results: Vec<Fact> = Vec::new();
-        for (index, link) in self.links.iter().enumerate() {
-            let (input, slot) = (results.last().map_or(inputs.get(0), Ok)?, weights_slot(index));
-            let slots = [Some(input), inputs.optional(slot), inputs.optional(slot + 1)];
-            results.append(&mut Conv { residual: None, ..link.clone() }.infer(Facts(&slots))?);
+fn convolutions(links: &[ChainLink]) -> Vec<&Conv> {
+    let of_link = |link| match link {
+        &ChainLink::Conv(ref conv) => vec![conv],
+        ChainLink::Pool(_) => Vec::new(),
+        ChainLink::Fork(branches) => branches.iter().flat_map(|branch| convolutions(branch)).collect(),
+    };
+    links.iter().flat_map(of_link).collect()
+}
+
+/// What `links` make of `image`. The result of each convolution joins `results`.
+fn follow(links: &[ChainLink], image: &Fact, inputs: Facts, results: &mut Vec<Fact>) -> Result<Fact> {
+    ensure!(!links.is_empty(), InvalidModel, "a chain needs a link");
+    links.iter().try_fold(image.clone(), |image, link| match link {
+        ChainLink::Conv(conv) => {
+            let slot = weights_slot(results.len());
+            let slots = [Some(&image), inputs.optional(slot), inputs.optional(slot + 1)];
+            results.append(&mut Conv { residual: None, ..conv.clone() }.infer(Facts(&slots))?);
+            Ok(results[results.len() - 1].clone())
         }
-        Ok(results)
-    }
+        ChainLink::Pool(pool) => {
+            ensure!(pool.pooling == Pooling::Max && !pool.sliding.ceil_mode, InvalidModel, "a chain cannot pool so");
+            Ok(pool.infer(Facts(&[Some(&image)]))?.remove(0))
+        }
+        ChainLink::Fork(branches) => {
+            let parts: Vec<_> = branches.iter().map(|it| follow(it, &image, inputs, results)).collect::<Result<_>>()?;
+            Ok(Concat { axis: 1 }.infer(Facts(&parts.iter().map(Some).collect::<Vec<_>>()))?.remove(0))
+        }
+    })
 }
 
 impl Op for ConvChain {
@@ -40,15 +70,13 @@ impl Op for ConvChain {
     }
 
     fn infer(&self, inputs: Facts) -> Result<Vec<Fact>> {
-        let Some(result) = self.results(inputs)?.pop() else { bail!(InvalidModel, "a chain needs a convolution") };
-        let residual = inputs.optional(RESIDUAL);
-        let expected = self.links.iter().rev().position(|link| link.residual.is_some());
-        let fits = residual.is_none_or(|it| it.agrees_with(&result)) && expected == residual.map(|_| 0);
-        ensure!(
-            fits && self.links.iter().rev().skip(1).all(|link| link.residual.is_none()),
-            Shape,
-            "the residual does not suit {result}"
-        );
+        let (result, residual) =
+            (follow(&self.links, inputs.get(0)?, inputs, &mut Vec::new())?, inputs.optional(RESIDUAL));
+        let last_has_one = matches!(self.links.last(), Some(ChainLink::Conv(Conv { residual: Some(_), .. })));
+        let count = convolutions(&self.links).iter().filter(|conv| conv.residual.is_some()).count();
+        let fits = count == usize::from(last_has_one)
+            && residual.map_or(count == 0, |it| count == 1 && it.agrees_with(&result));
+        ensure!(fits, Shape, "the residual does not suit {result}");
         Ok(vec![result])
     }
 
@@ -58,14 +86,16 @@ impl Op for ConvChain {
                 PackedConv::new(link, prepare.cpu, it)
             })
         };
-        let links: Option<_> = self.links.iter().enumerate().map(pack).collect::<Result<_>>()?;
-        Ok(links.map(|links| Prepared::new(PackedChain(links), weights_slot(0)..inputs.slots())))
+        let packed: Option<_> = convolutions(&self.links).into_iter().enumerate().map(pack).collect::<Result<_>>()?;
+        Ok(packed
+            .map(|packed| Prepared::new(PackedChain { op: self.clone(), packed }, weights_slot(0)..inputs.slots())))
     }
 
     fn flops(&self, inputs: Facts, _outputs: &[Fact]) -> u64 {
-        let results = self.results(inputs).unwrap_or_default().into_iter().enumerate();
-        results
-            .map(|(index, it)| self.links[index].flops(Facts(&[None, inputs.optional(weights_slot(index))]), &[it]))
+        let mut results = Vec::new();
+        _ = inputs.get(0).and_then(|image| follow(&self.links, image, inputs, &mut results));
+        (convolutions(&self.links).into_iter().zip(results).enumerate())
+            .map(|(index, (conv, it))| conv.flops(Facts(&[None, inputs.optional(weights_slot(index))]), &[it]))
             .sum()
     }
 }
@@ -79,7 +109,8 @@ impl Kernel for ConvChain {
         let pack = |(index, link): (usize, &Conv)| {
             Ok(PackedConv::new(link, call.cpu(), &parameters_of(call, weights_slot(index), link.groups)?))
         };
-        PackedChain(self.links.iter().enumerate().map(pack).collect::<Result<_>>()?).run(call)
+        let packed = convolutions(&self.links).into_iter().enumerate().map(pack).collect::<Result<_>>()?;
+        PackedChain { op: self.clone(), packed }.run(call)
     }
 }
 
@@ -92,28 +123,57 @@ fn arrange(arrangement: &mut Arrangement) {
     }
 }
 
-struct PackedChain(Vec<PackedConv>);
+struct PackedChain {
+    op: ConvChain,
+    packed: Vec<PackedConv>,
+}
+
+/// The kernel's form of `links` on an image of these spatial `sizes`, which become those of the result.
+fn placed<'a>(
+    links: &[ChainLink],
+    sizes: &mut Dims,
+    packed: &mut std::slice::Iter<'a, PackedConv>,
+    residual: &Option<View<'a, f32>>,
+) -> Vec<Link<'a>> {
+    let slid = |window: Window, sizes: &mut Dims| {
+        sizes.iter_mut().rev().zip(window.0.iter().rev()).for_each(|(size, axis)| *size = axis.count(*size));
+        window
+    };
+    let place = |link: &ChainLink| match link {
+        ChainLink::Conv(_) => {
+            let conv = packed.next().expect("every convolution is packed");
+            Link::Convolve(&conv.convolution, slid(conv.window(sizes), sizes), conv.fused(residual.clone()))
+        }
+        ChainLink::Pool(pool) => Link::MaxPool(slid(pool.sliding.window(&pool.kernel, sizes), sizes)),
+        ChainLink::Fork(branches) => {
+            let before = sizes.clone();
+            let place = |branch: &Vec<ChainLink>| {
+                sizes.clone_from(&before);
+                placed(branch, sizes, packed, residual)
+            };
+            Link::Fork(branches.iter().map(place).collect())
+        }
+    };
+    links.iter().map(place).collect()
+}
 
 impl Kernel for PackedChain {
     fn arrange(&self, arrangement: &mut Arrangement) {
         arrange(arrangement);
-        arrangement.accept_if(0, |layout| self.0[0].convolution.accepts(layout));
+        if let Some(ChainLink::Conv(_)) = self.op.links.first() {
+            arrangement.accept_if(0, |layout| self.packed[0].convolution.accepts(layout));
+        }
     }
 
     fn run(&self, call: &mut Call) -> Result<()> {
         let (input, output) = (call.input(0)?.typed::<f32>()?, call.output(0)?.typed()?);
         let residual = call.optional(RESIDUAL).map(|residual| residual.typed()).transpose()?;
-        let mut sizes = Dims::from_slice(&input.shape()[2..]);
-        let links = self.0.iter().map(|link| {
-            let window = link.window(&sizes);
-            sizes.iter_mut().rev().zip(window.0.iter().rev()).for_each(|(size, axis)| *size = axis.count(*size));
-            Link { convolution: &link.convolution, window, fused: link.fused(residual.clone()) }
-        });
-        convolve_chain(call.cpu(), input, &links.collect::<Vec<_>>(), output);
+        let links = placed(&self.op.links, &mut input.shape()[2..].into(), &mut self.packed.iter(), &residual);
+        convolve_chain(call.cpu(), input, &links, output);
         Ok(())
     }
 
     fn describe(&self) -> String {
-        self.0.iter().map(PackedConv::describe).collect::<Vec<_>>().join("; ")
+        self.packed.iter().map(PackedConv::describe).collect::<Vec<_>>().join("; ")
     }
 }

@@ -11,7 +11,7 @@ mod sliding;
 mod transposed;
 mod unpool;
 
-pub use chain::ConvChain;
+pub use chain::{ChainLink, ConvChain};
 pub use col2im::Col2Im;
 pub use convolution::{Conv, conv_shape};
 pub use deform::DeformedWindows;

@@ -1,7 +1,8 @@
 //! A large result that one cheap convolution makes for another is passed on in strips, and never reaches memory.
 
 use super::{constant_weights, has_plain_residual, slots};
-use crate::ops::conv::{Conv, ConvChain};
+use crate::ops::conv::{ChainLink, Conv, ConvChain, Pool, Pooling};
+use crate::ops::shape::Concat;
 use crate::passes::prelude::*;
 
 /// The fewest elements in a sample that are worth keeping out of memory.
@@ -12,39 +13,116 @@ const TYPICAL_SIZE: i64 = 640;
 const MAX_FILTER: usize = 200;
 /// The most multiply-adds for each element that strips may repeat, for each row that their windows share.
 const MAX_REPEATED: usize = 64;
+/// Forks have tall strips, so they gain only where the joined image crowds the level 3 cache.
+const MIN_JOINED_ELEMENTS: i64 = 2 << 20;
+/// The longest filter that may read what a fork has joined.
+const MAX_FILTER_AFTER_FORK: usize = 512;
+
+/// Links, the image that they start from, and the weights and the bias of each convolution among them.
+struct Chain {
+    image: ValueId,
+    links: Vec<ChainLink>,
+    parameters: Vec<Option<ValueId>>,
+}
+
+impl Chain {
+    /// What makes `value`, if it is a chain, a max pool or a convolution that `suits`, and has no residual.
+    fn making(graph: &Graph, value: ValueId, suits: Suits) -> Option<Self> {
+        let node = graph.producer(value)?;
+        let (links, parameters) = if let Some(chain) = node.op.downcast::<ConvChain>() {
+            require(node.input(1).is_none())?;
+            (chain.links.clone(), node.inputs[2..].to_vec())
+        } else if let Some(pool) = node.op.downcast::<Pool>() {
+            require(pool.pooling == Pooling::Max && !pool.sliding.ceil_mode)?;
+            (vec![ChainLink::Pool(pool.clone())], Vec::new())
+        } else {
+            let conv = node.op.downcast::<Conv>().filter(|conv| conv.residual.is_none())?;
+            require(suits(conv, constant_weights(graph, &node)?.shape()))?;
+            (vec![ChainLink::Conv(conv.clone())], vec![node.input(1), node.input(2)])
+        };
+        let mut chain = Self { image: node.input(0)?, links, parameters };
+        chain.parameters.resize(chain.parameters.len().next_multiple_of(2), None);
+        Some(chain)
+    }
+
+    fn then(mut self, links: impl IntoIterator<Item = ChainLink>, parameters: &[Option<ValueId>]) -> Self {
+        self.links.extend(links);
+        self.parameters.extend(parameters);
+        self
+    }
+
+    fn has_fork(&self) -> bool {
+        self.links.iter().any(|link| matches!(link, ChainLink::Fork(_)))
+    }
+
+    fn replace(self, patch: &mut Patch, node: &Node, residual: Option<ValueId>) -> Option<()> {
+        let inputs = [Some(self.image), residual].into_iter().chain(self.parameters);
+        let output = patch.add(ConvChain { links: self.links }, inputs)?;
+        patch.replace(node.output(), output)
+    }
+}
+
+/// Whether a convolution with weights of this shape may be a link.
+type Suits = fn(&Conv, &[usize]) -> bool;
+
+fn filter_len(weights: &[usize]) -> usize {
+    weights[1..].iter().product()
+}
+
+fn is_short(_: &Conv, weights: &[usize]) -> bool {
+    filter_len(weights) <= MAX_FILTER
+}
+
+/// Whether the filters are short, and Winograd's algorithm would have little to save.
+fn is_cheap(conv: &Conv, weights: &[usize]) -> bool {
+    let is_strided = conv.sliding.strides.iter().any(|&stride| stride > 1);
+    is_short(conv, weights) && (filter_len(weights) == weights[1] || weights[1] < 16 || is_strided)
+}
+
+/// The elements in one sample of `image`.
+fn typical_len(graph: &Graph, image: ValueId) -> Option<i64> {
+    let typical = |size: &Dim| size.evaluate(&|_| Some(TYPICAL_SIZE));
+    graph.fact(image).shape()?.get(1..)?.iter().try_fold(1i64, |len, size| len.checked_mul(typical(size)?))
+}
 
 pub(super) fn extend(patch: &mut Patch, node: &Node) -> Option<()> {
     let (conv, [input, weights, bias, residual]) = (node.op.downcast::<Conv>()?, slots(node));
-    let shape = cheap_weights(patch, conv, node)?;
+    let shape = constant_weights(patch, node)?.shape();
     require(has_plain_residual(patch, conv, node))?;
-    let typical = |size: &Dim| size.evaluate(&|_| Some(TYPICAL_SIZE));
-    let passed = patch.fact(input?).shape()?[1..].iter().try_fold(1i64, |len, size| len.checked_mul(typical(size)?))?;
-    let earlier = patch
-        .producer(input?)
-        .filter(|_| passed >= MIN_PASSED_ELEMENTS && input.is_some_and(|it| patch.uses(it) == 1))?;
-    let (mut links, mut inputs) = match earlier.op.downcast::<ConvChain>() {
-        Some(chain) => (chain.links.clone(), earlier.inputs.clone()),
-        None => {
-            let first = earlier.op.downcast::<Conv>().filter(|it| cheap_weights(patch, it, &earlier).is_some())?;
-            (vec![first.clone()], [0, 3, 1, 2].map(|slot| earlier.input(slot)).to_vec())
+    require(typical_len(patch, input?)? >= MIN_PASSED_ELEMENTS && patch.uses(input?) == 1)?;
+    let earlier = Chain::making(patch, input?, is_cheap)?;
+    require(match earlier.links.last()? {
+        ChainLink::Fork(_) => filter_len(shape) <= MAX_FILTER_AFTER_FORK,
+        ChainLink::Conv(_) if !earlier.has_fork() => {
+            let len = |weights: &Option<ValueId>| Some(filter_len(&patch.fact((*weights)?).sizes()?));
+            let work: usize = earlier.parameters.iter().step_by(2).map(len).sum::<Option<_>>()?;
+            let rows = conv.sliding.axes(&shape[2..]).next()?;
+            is_cheap(conv, shape) && work * rows.extent().saturating_sub(rows.stride) <= MAX_REPEATED * rows.stride
         }
-    };
-    inputs.resize(2 + 2 * links.len(), None);
-    let filter_len = |weights: &Option<ValueId>| Some(patch.fact((*weights)?).sizes()?[1..].iter().product::<usize>());
-    let work: usize = inputs[2..].iter().step_by(2).map(filter_len).sum::<Option<_>>()?;
-    let rows = conv.sliding.axes(&shape[2..]).next()?;
-    require(inputs[1].is_none() && work * rows.extent().saturating_sub(rows.stride) <= MAX_REPEATED * rows.stride)?;
-    links.push(conv.clone());
-    inputs[1] = residual;
-    inputs.extend([weights, bias]);
-    let output = patch.add(ConvChain { links }, inputs)?;
-    patch.replace(node.output(), output)
+        _ => false,
+    })?;
+    earlier.then([ChainLink::Conv(conv.clone())], &[weights, bias]).replace(patch, node, residual)
 }
 
-/// The shape of the weights, if they are constant and short, and Winograd's algorithm would have little to save.
-fn cheap_weights<'a>(graph: &'a Graph, conv: &Conv, node: &Node) -> Option<&'a [usize]> {
-    let shape = constant_weights(graph, node)?.shape();
-    let filter: usize = shape[1..].iter().product();
-    let is_strided = conv.sliding.strides.iter().any(|&stride| stride > 1);
-    (filter <= MAX_FILTER && (filter == shape[1] || shape[1] < 16 || is_strided)).then_some(shape)
+/// Joins short branches from one large image, as in the stems of some networks, and what makes that image.
+pub(super) fn fork(patch: &mut Patch, node: &Node) -> Option<()> {
+    let (axis, joined) = (node.op.downcast::<Concat>()?.axis, patch.fact(node.output()));
+    require(joined.dtype == DType::F32 && resolve_axis(axis, joined.rank()?).ok()? == 1 && node.inputs.len() > 1)?;
+    let own =
+        |value: ValueId| Chain::making(patch, value, is_short).filter(|it| patch.uses(value) == 1 && !it.has_fork());
+    let branch = |part: &Option<ValueId>| {
+        let last = own((*part)?)?;
+        Some(match own(last.image) {
+            Some(first) => first.then(last.links, &last.parameters),
+            None => last,
+        })
+    };
+    let branches: Vec<Chain> = node.inputs.iter().map(branch).collect::<Option<_>>()?;
+    let image = branches[0].image;
+    require(branches.iter().all(|branch| branch.image == image) && patch.uses(image) == branches.len())?;
+    require(typical_len(patch, node.output())? >= MIN_JOINED_ELEMENTS)?;
+    let source = Chain::making(patch, image, is_cheap).filter(|source| !source.has_fork())?;
+    let parameters: Vec<_> = branches.iter().flat_map(|branch| branch.parameters.clone()).collect();
+    let fork = ChainLink::Fork(branches.into_iter().map(|branch| branch.links).collect());
+    source.then([fork], &parameters).replace(patch, node, None)
 }

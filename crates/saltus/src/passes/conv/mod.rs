@@ -25,6 +25,7 @@ pub(super) const RULES: &[Rule] = &[
     Rule::new("merge sibling convolutions", Stage::Merge, siblings::merge),
     Rule::new("gate a convolution's input as it is read", Stage::Finish, gated::fuse).cpu_only(),
     Rule::new("run convolutions in strips", Stage::Finish, chain::extend).cpu_only(),
+    Rule::new("run branches and their join in strips", Stage::Finish, chain::fork).cpu_only(),
 ];
 
 /// The weights of a convolution's node, if they are `float32` and they and any bias are constant.

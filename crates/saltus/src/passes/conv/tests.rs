@@ -151,6 +151,27 @@ fn only_large_results_of_cheap_convolutions_are_passed_in_strips() {
 }
 
 #[test]
+fn branches_from_one_large_image_run_in_strips() {
+    let operators = |keeps_stem: bool| {
+        left(|net, x| {
+            let scales = net.graph.add_constant(Tensor::vector([1f32, 1.0, 40.0, 80.0]));
+            let enlarge = Resize::new(Interpolation::Linear, Coordinates::HalfPixel);
+            let x = net.graph.add(enlarge, [Some(x), None, Some(scales)]).unwrap();
+            let inputs = [x, net.random(&[40, 4, 1, 1])];
+            let stem = net.add(Conv::new(padded(0), 1), &inputs);
+            let sliding = Sliding { padding: Padding::Explicit(vec![2, 0, 0, 0]), ..Sliding::default() };
+            let parts =
+                [net.conv(stem, 1), net.add(Pool { pooling: Pooling::Max, kernel: vec![3, 1], sliding }, &[stem])];
+            let joined = net.add(Concat { axis: 1 }, &parts);
+            [net.conv(joined, 1)].into_iter().chain(keeps_stem.then_some(stem)).collect()
+        })
+    };
+
+    assert_eq!(operators(false), ["Resize", "ConvChain"]);
+    assert!(operators(true).contains(&"Concat".into()));
+}
+
+#[test]
 fn gates_for_each_channel_move_into_a_pointwise_convolution() {
     let operators = |window: usize, taps: usize| {
         left(|net, x| {

@@ -60,7 +60,6 @@ impl Narrow {
 /// # Safety
 /// The windows are readable.
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "plain loops over constants are what unrolls reliably")]
 unsafe fn dot_products<S: Simd>(s: S, staged: &Staged<f32>, filter: &[f32], bias: f32, sums: &mut [f32]) {
     for (windows, sums) in staged.windows.chunks(S::LANES).zip(sums.chunks_exact_mut(S::LANES)) {
         let (mut starts, mut partial) = ([staged.start; MAX_LANES], [s.zero(); MAX_LANES]);

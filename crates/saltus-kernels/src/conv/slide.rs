@@ -2,7 +2,6 @@
 //!
 //! A vector of channels slides along a row. Each column is loaded once and added to the sums of the windows that hold
 //! it, so the loop has little in it but the multiplications. A [`super::sweep`] spends more on going from row to row.
-#![expect(clippy::needless_range_loop, reason = "plain loops over constants are what unrolls reliably")]
 
 use super::image::{Block, Image, Pixel};
 use super::window::{Window, WindowAxis, steps_inside};

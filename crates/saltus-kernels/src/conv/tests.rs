@@ -323,6 +323,13 @@ proptest! {
     }
 
     #[test]
+    fn joined_phases_match_the_definition(mut case in any_case(&[[1, 3, 5], [1, 17, 1]]), taps in 1..3usize) {
+        let (width, _) = case.axes.last_mut().unwrap();
+        (width.kernel, width.dilation) = (taps * width.stride, 1);
+        case.check_transposed();
+    }
+
+    #[test]
     fn pooling_matches_its_definition(case in any_case(&[[1, 1, 1], [19, 1, 1]]), kind in 0..4usize) {
         let average = |count_padding| Pooling::Average { count_padding };
         let pooling = [Pooling::Max, average(false), average(true), Pooling::Norm(2)][kind];

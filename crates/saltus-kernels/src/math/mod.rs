@@ -29,7 +29,7 @@ pub use norm::{LocalResponse, RowNorm};
 pub use number::Number;
 pub use program::{Program, Step};
 pub use reduce::{Reduction, reduce, reduce_rows};
-pub use scan::{Cumulative, Extreme, Running};
+pub use scan::{Cumulative, Extreme, Running, next_contenders};
 pub use softmax::{softmax, softmax_f64};
 pub use truth::are_truth_values;
 pub use unary::{Unary, unary};

@@ -1,5 +1,6 @@
 //! Passes along one axis whose order matters: running totals and the places of extremes.
 
+use std::any::TypeId;
 use std::hint::select_unpredictable;
 
 use super::bands::{Band, MAX_BAND, MIN_BAND, for_bands};
@@ -7,7 +8,7 @@ use super::map::each;
 use super::reduce::{Fold, Rows};
 use super::{Binary, Input, Number, map_rows};
 use crate::copy::copy;
-use crate::simd::dispatch;
+use crate::simd::{Simd, dispatch};
 use crate::threads::with_scratch;
 use crate::{Cpu, Isa, View, ViewMut};
 
@@ -211,6 +212,26 @@ impl Extreme {
     ) -> Option<usize> {
         if self.last { items.rposition(test) } else { items.position(test) }
     }
+}
+
+/// Finds the first elements that are greater than `bar`, or else less, or that do not compare with it. Returns a
+/// place, and a bit for each element from there on that is one of them; no bits if there are none.
+pub fn next_contenders<T: Number>(isa: Isa, values: &[T], bar: T, greater: bool) -> (usize, u32) {
+    if TypeId::of::<T>() != TypeId::of::<f32>() {
+        let loses = |value: T| if greater { value <= bar } else { value >= bar };
+        return values.iter().position(|&value| !loses(value)).map_or((values.len(), 0), |place| (place, 1));
+    }
+    let (values, sign): (&[f32], _) = (bytemuck::cast_slice(values), if greater { 1.0 } else { -1.0 });
+    let bar = bar.widen() as f32 * sign;
+    dispatch!(isa, |s| {
+        for (index, part) in values.chunks(isa.lanes()).enumerate() {
+            let bits = (!(s.load_partial(part) * sign).le(bar)).bits() & ((1 << part.len()) - 1);
+            if bits != 0 {
+                return (index * isa.lanes(), bits);
+            }
+        }
+        (values.len(), 0)
+    })
 }
 
 #[cfg(test)]

@@ -1,5 +1,7 @@
 //! TopK.
 
+use saltus_kernels::{Isa, math};
+
 use super::{TASK_LEN, scalar_size, sort_key, with_last};
 use crate::ops::prelude::*;
 
@@ -51,42 +53,36 @@ fn prune(candidates: &mut Vec<Candidate>, count: usize) -> Candidate {
 impl TopK {
     /// Collects candidates, among which are the best `count` of `line`.
     ///
-    /// Once some are known, few elements beat the worst of them, and a block's are found without branches.
-    fn shortlist<T: Number>(&self, line: &[T], count: usize, candidates: &mut Vec<Candidate>) {
-        const BLOCK: usize = 16;
+    /// Once some are known, few elements beat the worst of them, and vectors find those.
+    fn shortlist<T: Number + math::Number>(&self, isa: Isa, line: &[T], count: usize, candidates: &mut Vec<Candidate>) {
         let flip = if self.largest { u64::MAX } else { 0 };
         let candidate = |index: usize| Candidate::from(sort_key(line[index]) ^ flip) << 64 | index as Candidate;
-        let (blocks, rest) = line.as_chunks::<BLOCK>();
-        let mut bar = None;
-        for (number, block) in blocks.iter().enumerate() {
-            let losers = |loses: fn(&T, &T) -> bool, bar| {
-                (0..BLOCK).fold(0u16, |mask, lane| mask | u16::from(loses(&block[lane], bar)) << lane)
-            };
-            let mut contenders = match &bar {
-                None => u16::MAX,
-                Some(bar) if self.largest => !losers(T::le, bar),
-                Some(bar) => !losers(T::ge, bar),
-            };
-            while contenders != 0 {
-                candidates.push(candidate(number * BLOCK + contenders.trailing_zeros() as usize));
-                contenders &= contenders - 1;
-            }
-            if candidates.len() >= 2 * count {
-                bar = Some(line[prune(candidates, count) as usize]);
+        let mut next = line.len().min(2 * count);
+        candidates.extend((0..next).map(candidate));
+        while next < line.len() {
+            let bar = line[prune(candidates, count) as usize];
+            while next < line.len() && candidates.len() < 2 * count {
+                let (skipped, mut bits) = math::next_contenders(isa, &line[next..], bar, self.largest);
+                let first = next + skipped;
+                next = first + bits.checked_ilog2().map_or(0, |last| last as usize + 1);
+                while bits != 0 {
+                    candidates.push(candidate(first + bits.trailing_zeros() as usize));
+                    bits &= bits - 1;
+                }
             }
         }
-        candidates.extend((line.len() - rest.len()..line.len()).map(candidate));
     }
 
-    fn select<T: Number>(&self, call: &mut Call) -> Result<()> {
+    fn select<T: Number + math::Number>(&self, call: &mut Call) -> Result<()> {
         let (input, values, indices) = (call.input(0)?, call.output(0)?, call.output(1)?);
         let axis = resolve_axis(self.axis, input.rank())?;
         let (order, size, count) = (with_last(axis, input.rank()), input.shape()[axis], values.shape()[axis]);
         let input = input.typed::<T>()?.permuted(&order).as_slice().expect("arranged in lines");
         let values = values.typed::<T>()?.permuted(&order).into_slice().expect("arranged in lines");
         let indices = indices.typed::<i64>()?.permuted(&order).into_slice().expect("arranged in lines");
+        let isa = call.cpu().isa;
         let shortlist =
-            |line: usize, candidates: &mut _| self.shortlist(&input[line * size..][..size], count, candidates);
+            |line: usize, candidates: &mut _| self.shortlist(isa, &input[line * size..][..size], count, candidates);
         rank_lines(call.cpu().for_work(input.len() * 2), size, count, &shortlist, indices);
         for ((values, indices), line) in values.chunks_mut(count).zip(indices.chunks(count)).zip(input.chunks(size)) {
             values.iter_mut().zip(indices).for_each(|(value, &index)| *value = line[index as usize]);

@@ -35,12 +35,15 @@ fn weights_slot(conv: usize) -> usize {
 }
 
 fn convolutions(links: &[ChainLink]) -> Vec<&Conv> {
-    let of_link = |link| match link {
-        &ChainLink::Conv(ref conv) => vec![conv],
-        ChainLink::Pool(_) => Vec::new(),
-        ChainLink::Fork(branches) => branches.iter().flat_map(|branch| convolutions(branch)).collect(),
-    };
-    links.iter().flat_map(of_link).collect()
+    let mut found = Vec::new();
+    for link in links {
+        match link {
+            ChainLink::Conv(conv) => found.push(conv),
+            ChainLink::Pool(_) => {}
+            ChainLink::Fork(branches) => found.extend(branches.iter().flat_map(|branch| convolutions(branch))),
+        }
+    }
+    found
 }
 
 /// What `links` make of `image`. The result of each convolution joins `results`.

@@ -56,7 +56,7 @@ def export(
         )
 
 
-def yolo(config: str, path: Path, height: int = 640, width: int = 640) -> Workloads:
+def yolo(config: str, path: Path, height: int = 640, width: int = 640, dynamic: bool = False) -> Workloads:
     """Ultralytics' own export of `config`, with seeded weights: the trained ones are not on the hub.
 
     Batch-norm statistics are taken from real photographs, so activations have a realistic scale.
@@ -78,7 +78,8 @@ def yolo(config: str, path: Path, height: int = 640, width: int = 640) -> Worklo
     with tempfile.TemporaryDirectory() as folder:
         here = os.getcwd()
         os.chdir(folder)
-        shutil.move(detector.export(format="onnx", imgsz=(height, width), opset=17, verbose=False), path)
+        exported = detector.export(format="onnx", imgsz=(height, width), dynamic=dynamic, opset=17, verbose=False)
+        shutil.move(exported, path)
         os.chdir(here)
     return {f"1x{height}" if height == width else f"1x{height}x{width}": {"images": photos(height, width)}}
 

@@ -7,7 +7,7 @@
 //! | window | algorithm |
 //! | --- | --- |
 //! | one tap | the matrix product itself |
-//! | one, two or four channels in each group | `depthwise`: a `slide` up to 5x5, or else the loop that pooling uses |
+//! | one, two or four channels in each group | `depthwise`: vectors along the channels |
 //! | at most four outputs | `narrow`: dot products |
 //! | 2 to 7 taps a side, with enough channels and pixels | `winograd` |
 //! | any other | `direct`: a matrix product whose rows are read from the image |
@@ -23,7 +23,7 @@ mod narrow;
 mod plain;
 mod planar;
 mod pool;
-mod slide;
+
 pub(crate) mod stage;
 mod strips;
 mod sweep;

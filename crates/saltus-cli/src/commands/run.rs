@@ -51,6 +51,7 @@ impl Args {
             self.labels.as_deref().map(|path| Labels::read(path).with_context(named(path))).transpose()?;
         let session = self.engine.options()?.load(locate(&self.model)?)?;
         let feed = Feed::read(&session, &self.inputs, &self.pixels)?;
+        feed.check_complete()?;
         let outputs = session.run(feed.inputs())?;
         if let Some(folder) = &self.output {
             save(&outputs, folder)?;

@@ -98,6 +98,11 @@ fn cases(folder: &Path) -> Result<Vec<PathBuf>> {
     if folder.join(MODEL_FILE).exists() {
         return Ok(vec![folder.into()]);
     }
+    ensure!(
+        !folder.is_file(),
+        "{} is a file: give a folder that holds {MODEL_FILE} and test_data_set_0",
+        folder.display()
+    );
     let entries = fs::read_dir(folder).with_context(named(folder))?;
     let mut cases: Vec<_> =
         entries.flatten().map(|entry| entry.path()).filter(|case| case.join(MODEL_FILE).exists()).collect();

@@ -129,6 +129,16 @@ impl<'a> Feed<'a> {
         ports.filter(|(index, port)| port.default.is_none() && !self.values.contains_key(index))
     }
 
+    /// Fails if an input that the model needs has no value.
+    pub fn check_complete(&self) -> Result<()> {
+        match self.open().find(|(_, port)| matches!(port.kind, Kind::Tensor | Kind::Sequence)) {
+            Some((_, port)) => {
+                bail!("input {:?} is missing: name a picture or an .npy file of {port} after the model", port.name)
+            }
+            None => Ok(()),
+        }
+    }
+
     fn next_open(&self) -> Result<usize> {
         let names =
             || joined(self.session.inputs().iter().filter(|port| port.default.is_none()).map(|port| &port.name));

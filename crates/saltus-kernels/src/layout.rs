@@ -24,6 +24,7 @@ impl Clone for Layout {
 
 impl Layout {
     /// A layout with the given strides.
+    #[inline(never)]
     pub fn new(shape: &[usize], strides: &[usize], offset: usize) -> Self {
         assert_eq!(shape.len(), strides.len(), "one stride per axis");
         Self { shape: Dims::from_slice(shape), strides: Dims::from_slice(strides), offset }
@@ -184,7 +185,7 @@ impl Layout {
     }
 
     /// The position of the `flat`th element in row-major order.
-    #[inline]
+    #[inline(never)]
     pub fn nth_position(&self, mut flat: usize) -> usize {
         let mut position = self.offset;
         for (size, stride) in self.axes().rev() {
@@ -201,6 +202,7 @@ impl Layout {
     }
 
     /// Axis `i` of the result is axis `axes[i]` of this layout.
+    #[inline(never)]
     pub fn permute(&self, axes: &[usize]) -> Self {
         assert!(axes.len() == self.rank() && (0..self.rank()).all(|axis| axes.contains(&axis)), "not a permutation");
         Self {
@@ -211,6 +213,7 @@ impl Layout {
     }
 
     /// Exchanges two axes.
+    #[inline(never)]
     pub fn swap_axes(&self, a: usize, b: usize) -> Self {
         let mut swapped = self.clone();
         swapped.shape.swap(a, b);
@@ -219,11 +222,13 @@ impl Layout {
     }
 
     /// `len` entries of `axis`, from `start`.
+    #[inline(never)]
     pub fn narrow(&self, axis: usize, start: usize, len: usize) -> Self {
         self.slice(axis, start, len, 1)
     }
 
     /// `len` entries of `axis`, from `start` and `step` apart.
+    #[inline(never)]
     pub fn slice(&self, axis: usize, start: usize, len: usize, step: usize) -> Self {
         let mut sliced = self.clone();
         sliced.shape[axis] = len;
@@ -238,6 +243,7 @@ impl Layout {
     }
 
     /// Entry `index` of `axis`, without that axis.
+    #[inline(never)]
     pub fn select(&self, axis: usize, index: usize) -> Self {
         let mut selected = self.narrow(axis, index, 1);
         selected.shape.remove(axis);
@@ -246,6 +252,7 @@ impl Layout {
     }
 
     /// Repeats the elements to fill `shape`, by NumPy's rule.
+    #[inline(never)]
     pub fn broadcast(&self, shape: &[usize]) -> Option<Self> {
         let added = shape.len().checked_sub(self.rank())?;
         let mut strides = Dims::from_elem(0, shape.len());
@@ -260,6 +267,7 @@ impl Layout {
     }
 
     /// The same elements in row-major order under another shape, unless that takes a copy.
+    #[inline(never)]
     pub fn reshape(&self, shape: &[usize]) -> Option<Self> {
         let mut reshaped = Self::contiguous(shape).at_offset(self.offset);
         if reshaped.len() != self.len() {

@@ -65,13 +65,13 @@ impl<'a> Context<'a> {
     }
 
     /// Fails if `len` elements are over the memory limit. Kernels call it before they allocate by a model's say-so.
-    #[inline]
+    #[inline(never)]
     pub fn check_allocation(&self, dtype: DType, len: usize) -> Result<()> {
         byte_size(dtype, len, self.memory_limit).map(drop)
     }
 
     /// Room for `len` elements, which the caller goes on to write.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn allocate(&self, device: Device, dtype: DType, len: usize) -> Result<Arc<Storage>> {
         let bytes = byte_size(dtype, len, self.memory_limit)?;
         if device == Device::Cpu {

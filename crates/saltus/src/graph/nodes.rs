@@ -109,6 +109,7 @@ impl Graph {
     }
 
     /// Adds a constant.
+    #[inline(never)]
     pub fn add_constant(&mut self, tensor: Tensor) -> ValueId {
         self.add_value(tensor.into(), None)
     }
@@ -129,6 +130,7 @@ impl Graph {
     }
 
     /// Adds a node, and returns its outputs.
+    #[inline(never)]
     pub fn add_node(&mut self, op: Arc<dyn Op>, inputs: Vec<Option<ValueId>>) -> Result<Vec<ValueId>> {
         let mut facts = infer_checked(&*op, &self.facts(&inputs))?;
         if let Some(folded) = self.fold(&*op, &inputs, &facts) {

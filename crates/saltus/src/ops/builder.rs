@@ -88,6 +88,7 @@ impl NodeBuilder<'_> {
     }
 
     /// An input that may be left out.
+    #[inline(never)]
     pub fn optional(&self, slot: usize) -> Option<ValueId> {
         *self.inputs.get(slot)?
     }
@@ -113,16 +114,19 @@ impl NodeBuilder<'_> {
     }
 
     /// Adds a constant.
+    #[inline(never)]
     pub fn constant(&mut self, tensor: Tensor) -> ValueId {
         self.importer.graph_mut().0.add_constant(tensor)
     }
 
     /// Adds a constant list of `int64`.
+    #[inline(never)]
     pub fn ints(&mut self, ints: &[i64]) -> ValueId {
         self.constant(Tensor::vector(ints))
     }
 
     /// Adds a constant of rank 0. As a float16 or bfloat16, it keeps float32's precision in arithmetic.
+    #[inline(never)]
     pub fn scalar(&mut self, value: f64, dtype: DType) -> Result<ValueId> {
         let cpu = self.importer.graph().cpu;
         let wide = self.constant(Tensor::scalar(value).cast(if dtype.is_half() { DType::F32 } else { dtype }, cpu)?);

@@ -86,6 +86,7 @@ impl Tensor {
         Ok(tensor)
     }
 
+    #[inline(never)]
     pub(crate) fn unfilled(dtype: DType, layout: Layout) -> Result<Self> {
         Ok(Self { storage: Storage::allocate(dtype, layout.span())?, dtype, layout })
     }
@@ -144,6 +145,7 @@ impl Tensor {
     }
 
     /// Borrows the elements to write them, unless another tensor shares them or a broadcast repeats them.
+    #[inline(never)]
     pub fn view_mut(&mut self) -> Option<TensorMut<'_>> {
         let exclusive = Arc::get_mut(&mut self.storage).is_some() && !self.layout.may_repeat();
         let layout = Cow::Borrowed(&self.layout);

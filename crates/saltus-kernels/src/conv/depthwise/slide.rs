@@ -26,6 +26,7 @@ static PADDING: [f32; MAX_LANES] = [0.0; MAX_LANES];
 /// The side of the [`Slide`] that takes such a window, if one does. Missing rows are multiplied as zeros.
 pub(super) fn side(isa: Isa, Window([depth, height, width]): &Window) -> Option<usize> {
     let suits = match (height.kernel, width.kernel, width.stride) {
+        _ if isa == Isa::Portable => false,
         (..=3, 3, 1 | 2) | (3..=5, 5, 1 | 2) => true,
         // These weights fit no registers, but with 16 a sweep does worse still.
         (7, 7, 1) => isa.registers() < 32,
@@ -84,7 +85,8 @@ impl Depthwise {
         (block, channels): (Block, Range<usize>),
         staged: &mut [f32],
     ) {
-        assert!(const { SIDE < 7 || S::REGISTERS < 32 });
+        // This spares compiling the slides that `side` never picks.
+        assert!(const { !matches!(S::ISA, Isa::Portable) && (SIDE < 7 || S::REGISTERS < 32) });
         let (input, output, window) = (&job.input, &job.output, &job.window);
         let (padded, ahead) =
             (channels.len().next_multiple_of(S::LANES), SLIDE_ROWS * window.0[1].stride * input.strides[2]);

@@ -26,7 +26,7 @@ impl Depthwise {
                     }};
                 }
                 match (self.members, sweep.dense_shape()) {
-                    (1, Some((7, 1))) => fold!(1, 7),
+                    (1, Some((7, 1))) if cpu.isa.registers() == 32 => fold!(1, 7),
                     (1, _) => fold!(1, 1),
                     (2, _) => fold!(2, 1),
                     _ => fold!(4, 1),
@@ -53,7 +53,7 @@ impl<const MEMBERS: usize> Weighted<'_, MEMBERS> {
     /// As for [`Sweep::fold`].
     #[inline(always)]
     unsafe fn run<S: Simd, const TAPS: usize>(self, s: S, sweep: Sweep, block: Block) {
-        assert!(const { MEMBERS == 1 || has_quick_picks(S::ISA) });
+        assert!(const { (MEMBERS == 1 || has_quick_picks(S::ISA)) && (TAPS == 1 || S::REGISTERS == 32) });
         // SAFETY: the caller's promise.
         unsafe { sweep.fold::<_, TAPS, 1>(s, self, block) }
     }

@@ -129,6 +129,7 @@ impl<'a> Parts<'a> {
     }
 
     /// Finds where the parts from number `first` on start.
+    #[inline(never)]
     pub fn starts(&self, first: usize, starts: &mut [usize]) -> Result<()> {
         self.visit(first, starts, |found, start| *found = start)
     }

@@ -1,6 +1,6 @@
 //! Functions of two elements, comparisons and selection, all with broadcasting.
 
-use bytemuck::Pod;
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use num_traits::{PrimInt, WrappingSub};
 
 use super::map::{each_pair, map_vectors};
@@ -198,7 +198,7 @@ pub(super) fn doubles(_: Isa, function: Binary, a: &[f64], b: &[f64], y: &mut [f
     }
 }
 
-pub(super) fn integers<T: Number + PrimInt + WrappingSub>(_: Isa, function: Binary, a: &[T], b: &[T], y: &mut [T]) {
+pub(super) fn integers<T: Number + PrimInt + WrappingSub>(isa: Isa, function: Binary, a: &[T], b: &[T], y: &mut [T]) {
     let (zero, bits) = (T::zero(), 8 * size_of::<T>());
     // Division fails by zero, and of the least value by -1; multiplying gives the wanted result in both cases.
     let quotient = |a: T, b: T| a.checked_div(&b).unwrap_or(a.times(b));
@@ -214,13 +214,22 @@ pub(super) fn integers<T: Number + PrimInt + WrappingSub>(_: Isa, function: Bina
             remainder.plus(std::hint::select_unpredictable(crosses, b, zero))
         }),
         Binary::Rem => each_pair(a, b, y, remainder),
-        Binary::And => each_pair(a, b, y, |a, b| a & b),
-        Binary::Or => each_pair(a, b, y, |a, b| a | b),
-        Binary::Xor => each_pair(a, b, y, |a, b| a ^ b),
+        Binary::And | Binary::Or | Binary::Xor => {
+            bitwise(isa, function, cast_slice(a), cast_slice(b), cast_slice_mut(y))
+        }
         Binary::ShiftLeft => each_pair(a, b, y, |a, b| distance(b).map_or(zero, |by| a << by)),
         Binary::ShiftRight => each_pair(a, b, y, |a, b| distance(b).map_or(a >> (bits - 1) >> 1, |by| a >> by)),
         _ => common(function, a, b, y),
     }
+}
+
+/// The same for integers of any width, and for truth values.
+fn bitwise(isa: Isa, function: Binary, a: &[u8], b: &[u8], y: &mut [u8]) {
+    dispatch!(isa, |_| match function {
+        Binary::And => each_pair(a, b, y, |a, b| a & b),
+        Binary::Or => each_pair(a, b, y, |a, b| a | b),
+        _ => each_pair(a, b, y, |a, b| a ^ b),
+    });
 }
 
 #[cfg(test)]

@@ -95,7 +95,7 @@ fn read_at(mut file: &File, buffer: &mut [u8], offset: u64) -> std::io::Result<(
 
 enum Memory {
     /// Scalars and shapes are common enough to be worth one allocation in place of two.
-    Inline(std::cell::UnsafeCell<[u64; 8]>),
+    Inline(std::cell::UnsafeCell<InlineWords>),
     Buffer(Buffer<u8>),
     Recycled(Loan),
     /// A `Vec` of some element type, and its first element.
@@ -106,7 +106,8 @@ enum Memory {
 }
 
 /// The `f32` that fit [`Memory::Inline`].
-pub(crate) const INLINE_FLOATS: usize = 16;
+pub(crate) const INLINE_FLOATS: usize = 32;
+type InlineWords = [u64; INLINE_FLOATS / 2];
 
 /// A run of memory that tensors share.
 pub(crate) struct Storage {
@@ -130,7 +131,7 @@ impl Storage {
         let bytes = byte_size(dtype, len, system_memory())?;
         Ok(match dtype {
             DType::String => Self::from_vec(vec![String::new(); len]),
-            _ if bytes <= size_of::<[u64; 8]>() => Self::new(Memory::Inline(Default::default())),
+            _ if bytes <= size_of::<InlineWords>() => Self::new(Memory::Inline(Default::default())),
             _ => Self::new(Memory::Buffer(unfilled(bytes)?)),
         })
     }
@@ -138,7 +139,7 @@ impl Storage {
     /// A copy of `floats`, with none of the checks that larger tensors need.
     #[inline]
     pub fn inline(floats: &[f32; INLINE_FLOATS]) -> Arc<Self> {
-        Self::new(Memory::Inline(bytemuck::cast::<_, [u64; 8]>(*floats).into()))
+        Self::new(Memory::Inline(bytemuck::cast::<_, InlineWords>(*floats).into()))
     }
 
     /// As [`Storage::allocate`], in memory that `recycler` gets back.

@@ -23,7 +23,6 @@ mod narrow;
 mod plain;
 mod planar;
 mod pool;
-
 pub(crate) mod stage;
 mod strips;
 mod sweep;

@@ -63,8 +63,10 @@ impl Link<'_> {
                 return shape;
             }
         };
-        let spatial = window.0.iter().rev().zip(input[ROWS..].iter().rev()).rev();
-        [input[0], channels].into_iter().chain(spatial.map(|(axis, &size)| axis.count(size))).collect()
+        let mut shape = Dims::from_slice(input);
+        shape[1] = channels;
+        window.slide_over(&mut shape[ROWS..]);
+        shape
     }
 
     /// The rows of an input of this shape that `rows` of the result are made from.

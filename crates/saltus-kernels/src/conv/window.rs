@@ -89,6 +89,11 @@ impl Window {
         self.kernel().iter().product()
     }
 
+    /// Turns the spatial sizes of an input into those of the result.
+    pub fn slide_over(&self, sizes: &mut [usize]) {
+        sizes.iter_mut().rev().zip(self.0.iter().rev()).for_each(|(size, axis)| *size = axis.count(*size));
+    }
+
     /// Calls `visit` with the row-major number and the input position of each tap of the window of `output`
     /// that falls on an input of `sizes`.
     #[inline(always)]

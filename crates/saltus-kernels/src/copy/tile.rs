@@ -94,7 +94,8 @@ unsafe fn copy_rows<const WIDTH: usize>(source: Plane, target: Plane, rows: usiz
     // A short row is its first and its last bytes, which may overlap: quicker than a call to `memcpy`.
     macro_rules! each_row {
         ($($offset:expr => $len:expr),*) => {
-            for row in (0..rows).map(opaque) { let (from, to) = (source.at::<Bytes<WIDTH>>(row, 0), target.at::<Bytes<WIDTH>>(row, 0));
+            for row in (0..rows).map(opaque) {
+                let (from, to) = (source.at::<Bytes<WIDTH>>(row, 0), target.at::<Bytes<WIDTH>>(row, 0));
                 // SAFETY: the range is within the row.
                 $(unsafe { to.cast::<u8>().add($offset).copy_from_nonoverlapping(from.cast::<u8>().add($offset), $len) };)*
             }

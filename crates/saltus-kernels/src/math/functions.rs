@@ -8,8 +8,10 @@ use super::normal;
 pub use super::trigonometry::{cos, sin};
 use crate::simd::{F32, Simd};
 
-/// Adding this rounds a small float to a whole number, and leaves that plus the exponent's bias in the low bits.
-const ROUNDER: f32 = 12_582_912.0 + 127.0;
+/// Adding this, which is 1.5 times 2²³, rounds a small float to a whole number and leaves that in the low bits.
+pub(crate) const ROUNDER: f32 = 12_582_912.0;
+/// The same, with the exponent's bias added to the low bits.
+const BIASED_ROUNDER: f32 = ROUNDER + 127.0;
 /// ln 2 in two parts, of which the first has so few bits that its product with an exponent is exact.
 const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
 /// (2^f - 1) / f for |f| <= 1/2.
@@ -32,7 +34,7 @@ pub(super) fn polynomial<S: Simd, const N: usize>(x: F32<S>, coefficients: [f32;
     sum
 }
 
-/// 2^n from `n + ROUNDER`: zero for -127 and infinite for 128.
+/// 2^n from `n + BIASED_ROUNDER`: zero for -127 and infinite for 128.
 #[inline(always)]
 fn power_of_two<S: Simd>(rounded: F32<S>) -> F32<S> {
     (rounded.to_bits() << 23).bits_as_f32()
@@ -41,16 +43,16 @@ fn power_of_two<S: Simd>(rounded: F32<S>) -> F32<S> {
 /// Two factors of 2^(x · rate), whose exponent must round to between -127 and 128.
 #[inline(always)]
 fn exp2_factors<S: Simd>(x: F32<S>, rate: f32) -> (F32<S>, F32<S>) {
-    let rounded = x.mul_add(rate, ROUNDER);
-    let fraction = x.mul_add(rate, x.simd().splat(ROUNDER) - rounded);
+    let rounded = x.mul_add(rate, BIASED_ROUNDER);
+    let fraction = x.mul_add(rate, x.simd().splat(BIASED_ROUNDER) - rounded);
     (polynomial(fraction, EXP2).mul_add(fraction, 1.0), power_of_two(rounded))
 }
 
-/// Splits e^x into `(1 + excess) · 2^n`, and returns `excess` and `n + ROUNDER`.
+/// Splits e^x into `(1 + excess) · 2^n`, and returns `excess` and `n + BIASED_ROUNDER`.
 #[inline(always)]
 fn exp_parts<S: Simd>(x: F32<S>) -> (F32<S>, F32<S>) {
-    let rounded = x.mul_add(LOG2_E, ROUNDER);
-    let n = rounded - ROUNDER;
+    let rounded = x.mul_add(LOG2_E, BIASED_ROUNDER);
+    let n = rounded - BIASED_ROUNDER;
     let rest = n.mul_add(-LN_2[1], n.mul_add(-LN_2[0], x));
     (polynomial(rest, EXP).mul_add(rest * rest, rest), rounded)
 }
@@ -59,7 +61,7 @@ fn exp_parts<S: Simd>(x: F32<S>) -> (F32<S>, F32<S>) {
 #[inline(always)]
 pub fn exp<S: Simd>(x: F32<S>) -> F32<S> {
     let (excess, rounded) = exp_parts(x.clamp(-104.5, 89.0));
-    (excess + 1.0).scale(rounded - ROUNDER)
+    (excess + 1.0).scale(rounded - BIASED_ROUNDER)
 }
 
 /// e^x for `x <= 0` or NaN, as a softmax needs it. Quicker than [`exp`], and zero below about -87.7.

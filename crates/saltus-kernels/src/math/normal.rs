@@ -1,6 +1,6 @@
 //! The tail of the standard normal distribution, which the error function and GELU rest on.
 
-use super::functions::{exp2_nonpositive, polynomial};
+use super::functions::{ROUNDER, exp2_nonpositive, polynomial};
 use crate::simd::{F32, MAX_LANES, Simd};
 
 /// log2 of the tail beyond x, for x >= 0, lowest power first. It keeps falling beyond the fitted range.
@@ -52,8 +52,6 @@ const PIECES: [[f32; MAX_LANES]; 6] = [
         -1.869_582e-7, -4.065_811e-8, -7.327_860_5e-9, 0.0,
     ],
 ];
-/// Adding this rounds a small float to a whole number, and leaves that in the low bits.
-const ROUNDER: f32 = 12_582_912.0;
 
 /// The chance that a standard normal variable exceeds `|x|`, to about 1e-7 absolute.
 #[inline(always)]

@@ -6,6 +6,7 @@ use num_traits::PrimInt;
 
 use super::Number;
 use super::doubles::{exp_m1_series, mul_add, nearest_power_of_two};
+use super::functions::ROUNDER;
 use super::map::{each, each_pair};
 use crate::simd::{Isa, Simd, dispatch};
 
@@ -58,12 +59,12 @@ fn vectorised<S: Simd>(_: S, bases: &[f32], exponents: &[f32], powers: &mut [f32
 /// Works in `f64`, so that powers that a float can hold come out exact. Free of branches, so that it vectorises.
 #[inline(always)]
 fn ordinary_power<S: Simd>(base: f32, exponent: f32) -> f32 {
-    const ROUNDER: f64 = 1.5 * (1u64 << 52) as f64;
+    const WIDE_ROUNDER: f64 = 1.5 * (1u64 << 52) as f64;
 
     let bits = f64::from(base.abs()).to_bits();
     let biased = (bits + (1.0f64.to_bits() - FRAC_1_SQRT_2.to_bits())) >> 52;
     let mantissa = f64::from_bits(bits.wrapping_sub(biased.wrapping_sub(1023) << 52));
-    let binary_exponent = f64::from_bits(ROUNDER.to_bits() + biased) - (ROUNDER + 1023.0);
+    let binary_exponent = f64::from_bits(WIDE_ROUNDER.to_bits() + biased) - (WIDE_ROUNDER + 1023.0);
     // ln m = 2 atanh((m - 1) / (m + 1)).
     let ratio = (mantissa - 1.0) / (mantissa + 1.0);
     let mut series = 1.0 / 13.0;
@@ -76,9 +77,9 @@ fn ordinary_power<S: Simd>(base: f32, exponent: f32) -> f32 {
     let (rounded, scale) = nearest_power_of_two(product);
     let magnitude = mul_add::<S>(exp_m1_series::<S, 8>((product - rounded) * LN_2), scale, scale) as f32;
 
-    let whole = exponent + 12_582_912.0;
+    let whole = exponent + ROUNDER;
     let signed = f32::from_bits(magnitude.to_bits() | whole.to_bits() << 31);
-    let of_negative = if whole - 12_582_912.0 == exponent { signed } else { f32::NAN };
+    let of_negative = if whole - ROUNDER == exponent { signed } else { f32::NAN };
     let general = if base < 0.0 { of_negative } else { magnitude };
     // A square gets the same bits here as in a run of squares, however the work was cut.
     if exponent == 2.0 { base * base } else { general }

@@ -7,6 +7,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::panels::{PanelCut, Panels};
+use crate::math::functions::ROUNDER;
 use crate::simd::{F32, I32, Mask, Simd, dispatch};
 use crate::threads::SharedPtr;
 use crate::{Buffer, Cpu, Isa};
@@ -90,8 +91,7 @@ pub(crate) fn factor_and_scale<S: Simd>(largest: F32<S>, squares: F32<S>, depth:
 /// `value * factor`, rounded, in the low half of each lane.
 #[inline(always)]
 pub(crate) fn round<S: Simd>(value: F32<S>, factor: f32) -> I32<S> {
-    // At 1.5 times 2²³, a step of the last bit is worth 1.
-    value.mul_add(factor, 12_582_912.0).to_bits()
+    value.mul_add(factor, ROUNDER).to_bits()
 }
 
 /// Counts what tells whether outliers leave the other elements too few bits. Zeros lose nothing and do not count.

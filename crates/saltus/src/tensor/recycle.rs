@@ -37,9 +37,13 @@ impl Shelf {
     }
 }
 
-/// One session's spare buffers, and the lent bytes that were freed while the shelf was busy.
+/// One session's spare buffers.
 #[derive(Default)]
-pub struct Recycler(Mutex<Shelf>, AtomicUsize);
+pub struct Recycler {
+    shelf: Mutex<Shelf>,
+    /// The lent bytes that were freed while the shelf was busy.
+    freed_unseen: AtomicUsize,
+}
 
 /// A buffer that goes back to its recycler, if that is still there.
 pub struct Loan(Option<Buffer<u8>>, Weak<Recycler>);
@@ -47,7 +51,7 @@ pub struct Loan(Option<Buffer<u8>>, Weak<Recycler>);
 impl Recycler {
     /// Never waits long, since a thread that held the lock across `fork` is gone in the child.
     fn shelf(&self) -> Option<MutexGuard<'_, Shelf>> {
-        (0..1000).find_map(|_| self.0.try_lock().ok())
+        (0..1000).find_map(|_| self.shelf.try_lock().ok())
     }
 
     /// At least `bytes` bytes: a spare buffer, or else one from `allocate`.
@@ -74,10 +78,10 @@ impl Drop for Loan {
     fn drop(&mut self) {
         let (Some(buffer), Some(recycler)) = (self.0.take(), self.1.upgrade()) else { return };
         let Some(mut shelf) = recycler.shelf() else {
-            recycler.1.fetch_add(buffer.len(), Relaxed);
+            recycler.freed_unseen.fetch_add(buffer.len(), Relaxed);
             return;
         };
-        shelf.lent_bytes -= recycler.1.swap(0, Relaxed);
+        shelf.lent_bytes -= recycler.freed_unseen.swap(0, Relaxed);
         shelf.lent_bytes -= buffer.len();
         shelf.spare_bytes += buffer.len();
         shelf.spare.push_back(buffer);

@@ -64,7 +64,7 @@ pub(super) fn may_win(isa: Isa, window: &Window, [inputs, outputs]: [usize; 2], 
         (false, true) if isa.has_spare_adders() => 128 * 256,
         (false, _) => usize::MAX,
     };
-    int16 && rounded::schemes_for(isa, window, [inputs, outputs]).is_some()
+    int16 && rounded::algorithm(isa, window, [inputs, outputs]).is_some()
         || inputs > MAX_PLANAR_CHANNELS && inputs * outputs <= largest && algorithms(isa, *window).next().is_some()
 }
 

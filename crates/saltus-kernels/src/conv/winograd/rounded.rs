@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::algorithms;
 use super::scheme::{MAX_POINTS, Scheme};
-use super::transform::{Grid, Patch, SLICE, Spectrum};
+use super::transform::{Grid, Patch, SLICE, Spectrum, Transforms};
 use crate::conv::filters::GroupFilters;
 use crate::conv::window::Window;
 use crate::matmul::int16::{self, Census};
@@ -36,18 +36,17 @@ pub(in crate::conv) struct RoundedFactors {
 }
 
 /// The algorithm that runs in `i16` for such a window and such numbers of inputs and outputs, if any does.
-pub(super) fn schemes_for(isa: Isa, window: &Window, [inputs, outputs]: [usize; 2]) -> Option<[Scheme; 2]> {
+pub(super) fn algorithm(isa: Isa, window: &Window, [inputs, outputs]: [usize; 2]) -> Option<([Scheme; 2], Transforms)> {
     let side = if inputs * outputs <= MAX_FILTERS_OF_LARGE_TILES { 4 } else { 2 };
     let gains =
         int16::is_quicker(isa) && inputs >= MIN_INPUTS && outputs >= MIN_OUTPUTS && inputs * outputs <= MAX_FILTERS;
-    algorithms(isa, *window).map(|it| it.0).find(|&schemes| gains && schemes == [Scheme::new(side, 3, 1); 2])
+    algorithms(isa, *window).find(|&(schemes, _)| gains && schemes == [Scheme::new(side, 3, 1); 2])
 }
 
 impl RoundedFactors {
     /// Transforms and rounds `filters`, unless that would be no faster or they do not scale well.
     pub fn new(cpu: Cpu, window: &Window, filters: GroupFilters, [inputs, outputs]: [usize; 2]) -> Option<Self> {
-        let wanted = schemes_for(cpu.isa, window, [inputs, outputs])?;
-        let (schemes, transforms) = algorithms(cpu.isa, *window).find(|it| it.0 == wanted)?;
+        let (schemes, transforms) = algorithm(cpu.isa, window, [inputs, outputs])?;
         let (cut, depth) = (PanelCut::new(cpu.isa, outputs), inputs.div_ceil(2));
         let factors = schemes[0].factors() * schemes[1].factors();
         let (words, scales) =

@@ -139,7 +139,7 @@ fn placed<'a>(
     residual: &Option<View<'a, f32>>,
 ) -> Vec<Link<'a>> {
     let slid = |window: Window, sizes: &mut Dims| {
-        sizes.iter_mut().rev().zip(window.0.iter().rev()).for_each(|(size, axis)| *size = axis.count(*size));
+        window.slide_over(sizes);
         window
     };
     let place = |link: &ChainLink| match link {

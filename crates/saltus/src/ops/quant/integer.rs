@@ -201,8 +201,7 @@ impl PackedProduct {
     fn own_shape(&self, input: &[usize]) -> Dims {
         let (mut shape, window) = (Dims::from_slice(input), self.window(input));
         shape[if self.op.conv.is_some() { 1 } else { input.len() - 1 }] = self.weights.outputs();
-        let spatial = shape.iter_mut().rev().zip(window.0.iter().rev()).take(self.kernel.len());
-        spatial.for_each(|(size, axis)| *size = axis.count(*size));
+        window.slide_over(&mut shape[input.len() - self.kernel.len()..]);
         shape
     }
 

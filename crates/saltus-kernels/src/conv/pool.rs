@@ -49,20 +49,22 @@ pub fn pool(cpu: Cpu, pooling: Pooling, window: &Window, input: View<f32>, outpu
             }
         });
     }
-    let sweep = Sweep { input, window: *window, output };
-    sweep.for_each_block(cpu, |block| {
+    let sweep = Sweep::new(cpu, input, *window, output);
+    sweep.for_each_part(|block, channels| {
         macro_rules! fold {
-            ($fold:expr, $taps:literal, $stride:literal) => {
+            ($fold:expr, $taps:literal, $stride:literal, $sure:literal) => {
                 // SAFETY: both views are alive, and no other task has the block.
-                dispatch!(cpu.isa, |s| unsafe { sweep.fold::<_, $taps, $stride>(s, $fold, block) })
+                dispatch!(cpu.isa, |s| unsafe { sweep.fold::<_, $taps, $stride, $sure>(s, $fold, block, channels) })
             };
         }
         match (pooling, sweep.dense_shape()) {
-            (Pooling::Max, Some((3, 2))) => fold!(Largest, 3, 2),
-            (Pooling::Max, Some((5, 1))) => fold!(Largest, 5, 1),
-            (Pooling::Max, _) => fold!(Largest, 1, 1),
-            (Pooling::Norm(_), _) => fold!(Length, 1, 1),
-            _ => fold!(Mean(&counts), 1, 1),
+            (Pooling::Max, Some((2, 1, 7..))) => fold!(Largest, 2, 1, 7),
+            (Pooling::Max, Some((2, 2, 7..))) => fold!(Largest, 2, 2, 7),
+            (Pooling::Max, Some((3, 2, 7..))) => fold!(Largest, 3, 2, 7),
+            (Pooling::Max, Some((5, 1, 7..))) => fold!(Largest, 5, 1, 7),
+            (Pooling::Max, _) => fold!(Largest, 1, 1, 1),
+            (Pooling::Norm(_), _) => fold!(Length, 1, 1, 1),
+            _ => fold!(Mean(&counts), 1, 1, 1),
         }
     });
 }

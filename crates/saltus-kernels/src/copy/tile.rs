@@ -4,6 +4,9 @@ use std::mem::MaybeUninit;
 
 use crate::simd::{Isa, MAX_LANES, Simd, dispatch, opaque, prefetch};
 
+/// How far ahead [`fetch_later_row`] looks.
+const ROWS_AHEAD: usize = 64;
+
 /// Where a tile's elements lie. Strides are in elements.
 #[derive(Clone, Copy)]
 pub(crate) struct Plane {
@@ -87,6 +90,17 @@ unsafe fn copy_each<const WIDTH: usize>(source: Plane, target: Plane, rows: usiz
     }
 }
 
+/// Fetches the row that will be written some time after this one of `len` elements, if rows are short and have gaps
+/// between them, as in one part of a Concat along the channels. The processor does not foresee such writes.
+#[inline(always)]
+pub(crate) fn fetch_later_row<T>(row: *const T, len: usize, stride: usize) {
+    if stride > len && len * size_of::<T>() <= 128 {
+        let later = row.wrapping_add(ROWS_AHEAD * stride);
+        prefetch(later);
+        prefetch(later.wrapping_add(len).wrapping_sub(1));
+    }
+}
+
 /// Both planes have a column stride of 1.
 #[inline(never)]
 unsafe fn copy_rows<const WIDTH: usize>(source: Plane, target: Plane, rows: usize, columns: usize) {
@@ -96,6 +110,9 @@ unsafe fn copy_rows<const WIDTH: usize>(source: Plane, target: Plane, rows: usiz
         ($($offset:expr => $len:expr),*) => {
             for row in (0..rows).map(opaque) {
                 let (from, to) = (source.at::<Bytes<WIDTH>>(row, 0), target.at::<Bytes<WIDTH>>(row, 0));
+                if bytes > 32 {
+ fetch_later_row(to, columns, target.row_stride);
+}
                 // SAFETY: the range is within the row.
                 $(unsafe { to.cast::<u8>().add($offset).copy_from_nonoverlapping(from.cast::<u8>().add($offset), $len) };)*
             }

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::slice;
 
 use super::{Axes, Axis};
+use crate::copy::tile::fetch_later_row;
 use crate::copy::walk::split_range;
 use crate::threads::SharedPtr;
 use crate::{Cpu, Dims, View, ViewMut};
@@ -111,7 +112,10 @@ impl<T: Clone> Line<'_, T> {
                 AxisMap::OUTSIDE => {
                     slice::from_raw_parts_mut(to.add(entry * output_stride), self.pixel).fill(self.fill.clone());
                 }
-                _ => copy_run(from.add(source * input_stride), to.add(entry * output_stride), self.pixel),
+                _ => {
+                    fetch_later_row(to.add(entry * output_stride), self.pixel, output_stride);
+                    copy_run(from.add(source * input_stride), to.add(entry * output_stride), self.pixel);
+                }
             });
         }
     }

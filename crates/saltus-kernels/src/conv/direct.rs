@@ -80,6 +80,15 @@ pub(super) fn run_gated(cpu: Cpu, job: &Job, gates: &[f32], matrix: &PackedMatri
     let blocks = Blocks::new(job.output.sizes, pixels.div_ceil(tasks.max(1)));
     cpu.for_each(blocks.count(), |index| {
         let block = blocks.get(index);
+        if block.sizes[..3] == [1; 3] {
+            let rows = Rows::strided(job.input.at(block.first), block.sizes[3], job.input.strides[3], channels);
+            let (gates, target) =
+                (&gates[block.first[0] * channels..][..channels], job.target(block.first, |it| it.strides[3]));
+            // SAFETY: the input has the output's pixels, and no other task has this block.
+            if unsafe { matrix.multiply_gated(&rows, gates, 0..job.output.channels, &target) } {
+                return;
+            }
+        }
         let (lanes, padded) = (cpu.isa.lanes(), channels.next_multiple_of(cpu.isa.lanes()));
         let windows: SmallVec<[usize; 256]> = (0..block.pixels()).map(|pixel| pixel * padded).collect();
         with_scratch(block.pixels() * padded, |gated: &mut [f32]| {

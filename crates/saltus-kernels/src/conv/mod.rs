@@ -14,6 +14,7 @@
 //!
 //! [`convolve_chain`] runs several in strips, and [`TransposedConvolution`] is a convolution for each phase.
 
+mod chain;
 mod depthwise;
 mod direct;
 mod filters;
@@ -32,10 +33,10 @@ mod transposed;
 mod window;
 mod winograd;
 
+pub use chain::{Link, MAX_SMALL_CHAIN, MIN_STRIP_PIXELS, convolve_chain};
 pub use plain::{convolve_plain, convolve_transposed_plain};
 pub use planar::suits_planes;
 pub use pool::{Pooling, max_pool_indices, max_pool_integers, pool, pool_plain};
-pub use strips::{Link, convolve_chain};
 pub use transposed::TransposedConvolution;
 pub use window::{MAX_SPATIAL_AXES, Window, WindowAxis};
 
@@ -128,7 +129,8 @@ impl Convolution {
             Weights::Filters(filters)
         } else {
             let matrix = filters::matrix(cpu, elements, [outputs, group_inputs, taps]);
-            Weights::Matrix(if int16 { matrix.with_int16(cpu) } else { matrix })
+            let matrix = if int16 { matrix.with_int16(cpu) } else { matrix };
+            Weights::Matrix(if group_inputs.is_multiple_of(2) { matrix.woven() } else { matrix })
         };
         let mut padded_bias = Buffer::zeroed(outputs + cpu.isa.lanes());
         if let Some(bias) = bias {

@@ -8,7 +8,7 @@
 
 use std::borrow::Cow;
 
-use super::strips::{ROWS, for_each_strip};
+use super::strips::{Region, Strips, for_each_strip};
 use super::window::{MAX_SPATIAL_AXES, Window, WindowAxis};
 use super::{Convolution, Fused, Parameters};
 use crate::copy::copy;
@@ -21,7 +21,7 @@ const MAX_STRIP_MATRIX: usize = 1024;
 
 /// The weights and the bias of a transposed convolution, packed for one instruction set, stride and dilation.
 pub struct TransposedConvolution {
-    window: Window,
+    pub(super) window: Window,
     phases: Vec<Phase>,
     /// How many phases along a row each of those stands for: all, or one.
     joined: usize,
@@ -104,12 +104,17 @@ impl TransposedConvolution {
         }
         // In strips, all phases find their input in the cache and fill the same lines of the output.
         let elements = (input.len() + output.len()) / output.shape()[0];
-        let elements = if input.shape()[1] * output.shape()[1] <= MAX_STRIP_MATRIX { elements } else { 0 };
-        for_each_strip(cpu, output, elements, |cpu, samples, rows, strip| {
+        let is_short = input.shape()[1] * output.shape()[1] <= MAX_STRIP_MATRIX;
+        let strips = Strips::cached(elements, output.shape(), 2).filter(|_| is_short);
+        for_each_strip(cpu, output, strips, |cpu, Region { samples, spatial }, strip| {
             let mut window = *window;
-            window.0[MAX_SPATIAL_AXES + ROWS - input.rank()].pads[0] += rows.start as isize;
+            window.0.iter_mut().zip(spatial).for_each(|(axis, positions)| axis.pads[0] += positions.start as isize);
             self.run_phases(cpu, &window, &input.clone().narrowed(0, samples.start, samples.len()), activation, strip);
         });
+    }
+
+    pub(super) fn outputs(&self) -> usize {
+        self.bias.len()
     }
 
     fn run_phases(

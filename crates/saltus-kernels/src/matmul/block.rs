@@ -7,7 +7,8 @@ use super::epilogue::{Combine, Finish};
 use super::lookahead::{NextRows, Span};
 use super::micro::{Depth, Lookahead, Run, Terms};
 use super::panels::{Format, Panel, Panels};
-use super::tiles::{Tile, paired_tiles, tiles};
+use super::tiles::{Tile, paired_tiles, tiles, woven_tiles};
+use super::woven;
 use crate::Isa;
 use crate::math::Activation;
 use crate::simd::{Simd, dispatch};
@@ -16,7 +17,7 @@ use crate::threads::with_scratch;
 /// The most of the depth that is summed in one pass, so that a panel and the next fit the level 2 cache.
 pub(super) const MAX_PASS_DEPTH: usize = 768;
 /// This many rows repay widening a 16-bit panel once, where fewer widen it in registers for every tile.
-pub(super) const MIN_ROWS_WIDENED: usize = 96;
+pub(crate) const MIN_ROWS_WIDENED: usize = 96;
 /// How many bytes ahead a product of very few rows fetches its weights.
 const LONE_TILE_LEAD: usize = 4096;
 
@@ -196,7 +197,6 @@ pub(super) unsafe fn multiply_converted(
                 _ => (null(), (target.out.cast_const(), target.stride)),
             };
             let columns = next_column.min(columns.end) - column;
-            let is_paired = !b.terms.corrections.is_null() && column < b.cut.standard_end;
             let ahead = Lookahead { next: panel.start, step: 0 };
             let (row_terms, column_terms) = (terms.offset(index, 0), b.terms.offset(index, column));
             let mut run = Run {
@@ -213,29 +213,52 @@ pub(super) unsafe fn multiply_converted(
                 row_terms,
                 column_terms,
             };
+            let form = match b.woven {
+                Some((words, all))
+                    if all == columns && steps == b.depth() && a.step == 1 && a.len.is_multiple_of(2) =>
+                {
+                    run.panel =
+                        Panel { start: words.as_ptr().cast(), row_bytes: size_of_val(words) / (steps / 2), ..panel };
+                    Form::Woven
+                }
+                _ if !b.terms.corrections.is_null() && column < b.cut.standard_end => Form::Paired,
+                _ => Form::Plain,
+            };
             // SAFETY: the caller's promise, and the depth and the columns lie in `b`.
-            unsafe { run_panel(b.isa, &mut run, is_paired, next) };
+            unsafe { run_panel(b.isa, &mut run, form, next) };
             column = next_column;
         }
         done += steps;
     }
 }
 
+/// How the sums over a panel are taken.
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    Plain,
+    Paired,
+    Woven,
+}
+
 /// Runs all the rows against one panel, and fetches the `next` meanwhile.
 #[inline]
-unsafe fn run_panel(isa: Isa, run: &mut Run, is_paired: bool, next: Option<Span>) {
+unsafe fn run_panel(isa: Isa, run: &mut Run, form: Form, next: Option<Span>) {
     let (panel, vectors) = (run.panel, (run.columns + isa.lanes() - 1) >> isa.lanes().ilog2());
     // Widening half-precision floats takes the very adders that pairing uses.
-    let widens =
-        panel.format.bytes() == 2 && run.a.count >= MIN_ROWS_WIDENED || is_paired && panel.format == Format::F16;
+    let widens = panel.format.bytes() == 2 && run.a.count >= MIN_ROWS_WIDENED
+        || form == Form::Paired && panel.format == Format::F16;
     let format = if widens { Format::F32 } else { panel.format };
-    let tiles = if is_paired { paired_tiles(format) } else { tiles(isa, format, vectors) };
+    let tiles = match form {
+        Form::Plain => tiles(isa, format, vectors),
+        Form::Paired => paired_tiles(format),
+        Form::Woven => woven_tiles(format, woven::vectors(run.columns)),
+    };
     let count = run.a.count.div_ceil(tiles[tiles.len() - 1].height);
     let (steps, width) = (run.depth.segments.len() * run.depth.len, vectors * isa.lanes());
     run.ahead = match next {
         // Many tiles share out the fetching of what comes next. A lone tile runs just ahead of itself.
         Some(_) if count == 1 => Lookahead { next: panel.start.wrapping_add(LONE_TILE_LEAD), step: panel.row_bytes },
-        Some(next) => next.over(count * steps),
+        Some(next) => next.over((count * steps) >> usize::from(form == Form::Woven)),
         None => run.ahead,
     };
     if !widens {

@@ -1,23 +1,17 @@
-//! Left operands that are scaled row by row before a product: rounded to `i16`, readied for pairing, or both.
+//! Products whose left operand is first scaled row by row, as [`super::convert`] does it.
 
 use std::cell::RefCell;
-use std::ops::{Add, Range};
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::block::{Rows, Target, multiply_block, multiply_converted, passes};
-use super::int16::{self, Census, MIN_MAGNITUDE};
 use super::lookahead::NextRows;
 use super::micro::Terms;
-use super::operands::{Floats, Int16Pairs, Operands, add_sums};
-use super::pairing::{Scaling, negate};
+use super::pairing::Scaling;
 use super::panels::Panels;
 use crate::Buffer;
-use crate::simd::{F32, MAX_LANES, Simd, dispatch, reduce_each};
+use crate::simd::MAX_LANES;
 use crate::threads::with_scratch;
-
-/// Paired rows keep at least this share of their energy when weighed by influence. An outlier that meets tiny
-/// weights would set the error and add little to the result.
-const MIN_TELLING_SHARE: f32 = 1.0 / 64.0;
 
 /// A right operand in a form that is quicker to multiply by, once the left one is converted to match.
 #[derive(Clone, Copy)]
@@ -30,7 +24,7 @@ pub(super) struct Quick<'a> {
 }
 
 impl Quick<'_> {
-    fn is_paired(&self) -> bool {
+    pub(super) fn is_paired(&self) -> bool {
         !self.panels.terms.corrections.is_null()
     }
 }
@@ -67,6 +61,31 @@ impl<'a> Converter<'a> {
         target: &Target,
         next_rows: Option<&NextRows>,
     ) {
+        // SAFETY: the caller's promise.
+        unsafe { self.with_converted(place, a, None, |rows| rows.multiply(a, columns, target, next_rows)) }
+    }
+
+    /// Multiplies `a` times `gates`, which has an element for each of its columns, by `columns` of a rounded matrix.
+    /// If a row cannot be rounded, writes nothing and returns false.
+    ///
+    /// # Safety
+    /// As for [`Converter::multiply_block`].
+    pub(super) unsafe fn multiply_gated(self, a: &Rows, gates: &[f32], columns: Range<usize>, target: &Target) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.with_converted([0, 0], a, Some(gates), |rows| {
+                are_all_scaled(rows.scales(a.count)).then(|| rows.multiply(a, columns, target, None)).is_some()
+            })
+        }
+    }
+
+    unsafe fn with_converted<R>(
+        &self,
+        place: [usize; 2],
+        a: &Rows,
+        gates: Option<&[f32]>,
+        work: impl FnOnce(Converted) -> R,
+    ) -> R {
         let (count, depth) = (a.count, self.b.panels.depth());
         // A spare vector takes the spill of the last store, and an odd number of cache lines spreads rows over sets.
         let stride = ((depth + MAX_LANES).div_ceil(16) | 1) * 16;
@@ -77,164 +96,30 @@ impl<'a> Converter<'a> {
             }
             let terms = terms_at(room.start().wrapping_add(count * stride), count);
             let converted = Converted { b: self.b, words: room.start(), stride, terms };
-            // SAFETY: the caller's promise, and the room is this thread's alone.
-            unsafe {
-                if tag.replace((self.serial, place)) != Some((self.serial, place)) {
-                    converted.fill(a);
-                }
-                converted.multiply(a, columns, target, next_rows);
+            if tag.replace((self.serial, place)) != Some((self.serial, place)) {
+                // SAFETY: the caller's promise, and the room is this thread's alone.
+                unsafe { converted.fill(a, gates) };
             }
-        });
+            work(converted)
+        })
     }
 }
 
 /// Converted rows, in borrowed memory.
 #[derive(Clone, Copy)]
-struct Converted<'a> {
-    b: &'a Quick<'a>,
-    words: *mut f32,
-    stride: usize,
+pub(super) struct Converted<'a> {
+    pub(super) b: &'a Quick<'a>,
+    pub(super) words: *mut f32,
+    pub(super) stride: usize,
     /// A scale of NaN marks a row that is multiplied as it came.
-    terms: Terms,
-}
-
-/// Runs `body` on each vector of a row of `a`, with its place in the row. Zeros pad the last of each segment.
-macro_rules! for_each_vector {
-    ($s:ident, $a:ident, $row:expr, |$at:pat_param, $value:ident| $body:expr) => {
-        let (start, whole) = ($a.row($row), $a.len - $a.len % S::LANES);
-        for (index, &segment) in $a.segments.iter().enumerate() {
-            let (source, mut k) = (start.add(segment), 0);
-            while k < whole {
-                let ($at, $value) = (index * $a.len + k, $s.read(source.add(k)));
-                $body;
-                k += S::LANES;
-            }
-            if k < $a.len {
-                let ($at, $value) = (index * $a.len + k, $s.read_partial(source.add(k), $a.len - k));
-                $body;
-            }
-        }
-    };
+    pub(super) terms: Terms,
 }
 
 impl Converted<'_> {
-    /// Converts the rows of `a`, whose step is 1.
-    ///
-    /// # Safety
-    /// The rows are readable and as deep as the right operand, and nothing else uses their room.
-    unsafe fn fill(self, a: &Rows) {
-        // SAFETY: the caller's promise.
-        dispatch!(self.b.exact.isa, |s| unsafe { self.fill_groups(s, *a) });
-    }
-
-    /// Takes a vector's worth of rows at a time, so that one row is one lane when scales and corrections are found.
-    #[inline(always)]
-    unsafe fn fill_groups<S: Simd>(self, s: S, a: Rows) {
-        for first in (0..a.count).step_by(S::LANES) {
-            let rows = first..a.count.min(first + S::LANES);
-            // SAFETY: the caller's promise.
-            unsafe {
-                if let Some(scaling) = self.b.scaling {
-                    self.scale(s, &a, rows.clone(), scaling);
-                    self.correct::<S, Floats>(s, rows);
-                } else {
-                    self.round(s, &a, rows.clone());
-                    if self.b.is_paired() {
-                        self.correct::<S, Int16Pairs>(s, rows);
-                    }
-                }
-            }
-        }
-    }
-
-    /// Copies rows, each times the power of two that brings its norm nearest to `norm`.
-    #[inline(always)]
-    unsafe fn scale<S: Simd>(self, s: S, a: &Rows, rows: Range<usize>, Scaling { norm, influence }: &Scaling) {
-        // SAFETY: the caller's promise. A store may spill into the next segment, which is written later, or the spare.
-        unsafe {
-            let Sizes { largest, squares, other: telling } = Sizes::new::<true>(s, a, rows.clone(), influence);
-            let nearest = (s.splat(norm * std::f32::consts::SQRT_2) / squares.sqrt()).to_bits() & 0x7f80_0000;
-            let scalable =
-                squares.lt(f32::INFINITY) & largest.ge(MIN_MAGNITUDE) & telling.ge(squares * MIN_TELLING_SHARE);
-            let factors = scalable.select(nearest.bits_as_f32(), 0.0);
-            let otherwise = (squares.eq(0.0) & largest.eq(0.0)).select(0.0, f32::NAN);
-            self.set_scales(scalable.select(s.splat(1.0) / factors, otherwise), &rows);
-            for (lane, row) in rows.enumerate() {
-                let (factor, target) = (factors.lanes()[lane], self.words.add(row * self.stride));
-                for_each_vector!(s, a, row, |at, value| (value * factor).write(target.add(at)));
-            }
-        }
-    }
-
-    /// Rounds rows to `i16`.
-    #[inline(always)]
-    unsafe fn round<S: Simd>(self, s: S, a: &Rows, rows: Range<usize>) {
-        let depth = a.segments.len() * a.len;
-        // SAFETY: as in `scale`.
-        unsafe {
-            let Sizes { largest, squares, other: magnitudes } = Sizes::new::<false>(s, a, rows.clone(), &[]);
-            let (factors, scales) = int16::factor_and_scale(largest, squares, depth);
-            self.set_scales(scales, &rows);
-            // Only rows with their energy in under a tenth of their elements need a closer look.
-            let peaked = (magnitudes * magnitudes).lt(squares * (0.1 * depth as f32)).bits();
-            for (lane, row) in rows.enumerate() {
-                let (factor, target) = (factors.lanes()[lane], self.words.add(row * self.stride).cast::<u16>());
-                if peaked >> lane & 1 == 0 {
-                    for_each_vector!(s, a, row, |at, value| int16::round(value, factor).write_low_16(target.add(at)));
-                    continue;
-                }
-                let mut census = Census::new(s);
-                for_each_vector!(s, a, row, |at, value| {
-                    census.add(value * factor);
-                    int16::round(value, factor).write_low_16(target.add(at));
-                });
-                if census.pooled(s).is_starved().any() {
-                    self.set_scales(s.splat(f32::NAN), &(row..row + 1));
-                }
-            }
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn set_scales<S: Simd>(self, scales: F32<S>, rows: &Range<usize>) {
-        // SAFETY: the caller's promise.
-        unsafe { scales.write_partial(self.terms.scales.cast_mut().add(rows.start), rows.len()) }
-    }
-
-    /// Sums the product of the first two words of every three, for each pass over converted rows.
-    #[inline(always)]
-    unsafe fn correct<S: Simd, O: Operands>(self, s: S, rows: Range<usize>) {
-        // Every lane multiplies a word by the next; those that start a triple are picked at the end.
-        let span = S::LANES / 3 * 3;
-        let starts_triple =
-            s.load(&[1., 0., 0., 1., 0., 0., 1., 0., 0., 1., 0., 0., 1., 0., 0., 0.]).gt(0.0) & s.first(span);
-        for (index, pass) in passes(self.b.panels.depth()).enumerate() {
-            let (mut surplus, end) = ([s.splat_i32(0); MAX_LANES], pass.end - pass.len() % 3);
-            // SAFETY: the caller's promise, and reads are cut to the pass.
-            unsafe {
-                for word in (pass.start..end).step_by(span) {
-                    for (lane, surplus) in surplus.iter_mut().enumerate().take(S::LANES) {
-                        let source = self.words.add((rows.start + lane).min(rows.end - 1) * self.stride + word);
-                        let (first, second) =
-                            (s.read_partial(source, end - word), s.read_partial(source.add(1), end - word - 1));
-                        *surplus = O::add_product(*surplus, first.to_bits(), second.to_bits());
-                    }
-                }
-                let mut picked = [s.zero(); MAX_LANES];
-                for (picked, surplus) in picked.iter_mut().zip(&surplus) {
-                    *picked = starts_triple.select(surplus.bits_as_f32(), 0.0);
-                }
-                let totals = reduce_each(
-                    &picked,
-                    #[inline(always)]
-                    |a, b| add_sums::<S, O>(a.to_bits(), b.to_bits()).bits_as_f32(),
-                );
-                let corrections = negate::<S, O>(s, totals.to_bits());
-                corrections
-                    .bits_as_f32()
-                    .write_partial(self.terms.offset(index, rows.start).corrections.cast_mut(), rows.len());
-            }
-        }
+    /// The scales of the first `count` rows, which are filled.
+    unsafe fn scales(&self, count: usize) -> &[f32] {
+        // SAFETY: the scales were written with the rows.
+        unsafe { std::slice::from_raw_parts(self.terms.scales, count) }
     }
 
     /// Multiplies these rows, converted from `a`, as [`multiply_block`] would multiply `a` by the exact matrix.
@@ -249,9 +134,9 @@ impl Converted<'_> {
             columns.end = exact.cut.standard_end;
         }
         let words = Rows::strided(self.words, a.count, self.stride, panels.depth());
-        // SAFETY: the scales were written with the rows.
-        let scales = unsafe { std::slice::from_raw_parts(self.terms.scales, a.count) };
-        if !scales.iter().fold(false, |any, scale| any | scale.is_nan()) {
+        // SAFETY: the rows are filled.
+        let scales = unsafe { self.scales(a.count) };
+        if are_all_scaled(scales) {
             // SAFETY: the caller's promise.
             return unsafe { multiply_converted(&words, self.terms, panels, columns, target, next_rows) };
         }
@@ -273,6 +158,10 @@ impl Converted<'_> {
             });
         }
     }
+}
+
+fn are_all_scaled(scales: &[f32]) -> bool {
+    !scales.iter().fold(false, |any, scale| any | scale.is_nan())
 }
 
 /// The terms of `count` rows: their scales, and then their corrections for each pass.
@@ -307,46 +196,4 @@ unsafe fn multiply_apart(rows: &[usize], columns: &Range<usize>, target: &Target
             target.offset(row, first).out.copy_from(apart.add(index * width), width);
         }
     });
-}
-
-/// Three norms of some rows, a row to a lane.
-struct Sizes<S: Simd> {
-    largest: F32<S>,
-    squares: F32<S>,
-    /// The sum of squares after weighing each element if `WEIGHED`, or else the sum of magnitudes.
-    other: F32<S>,
-}
-
-impl<S: Simd> Sizes<S> {
-    #[inline(always)]
-    unsafe fn new<const WEIGHED: bool>(s: S, a: &Rows, rows: Range<usize>, weights: &[f32]) -> Self {
-        let [mut largest, mut others, mut squares] = [[s.zero(); MAX_LANES]; 3];
-        for (lane, row) in rows.enumerate() {
-            let [mut most, mut other, mut square, mut next_square] = [s.zero(); 4];
-            // SAFETY: the caller's promise.
-            unsafe {
-                for_each_vector!(s, a, row, |at, value| {
-                    most = most.max(value.abs());
-                    other += if WEIGHED {
-                        let weighed = value * s.read(weights.as_ptr().add(at));
-                        weighed * weighed
-                    } else {
-                        value.abs()
-                    };
-                    (square, next_square) = (next_square, value.mul_add(value, square));
-                });
-            }
-            (largest[lane], others[lane], squares[lane]) = (most, other, square + next_square);
-        }
-        Self {
-            // Floats without a sign are ordered as their bits are.
-            largest: reduce_each(
-                &largest,
-                #[inline(always)]
-                |a, b| a.to_bits().max(b.to_bits()).bits_as_f32(),
-            ),
-            other: reduce_each(&others, F32::add),
-            squares: reduce_each(&squares, F32::add),
-        }
-    }
 }

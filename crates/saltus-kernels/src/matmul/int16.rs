@@ -69,11 +69,11 @@ pub(crate) fn is_sound(scales: &[f32], starved: usize) -> bool {
 /// Whether the cheaper products repay converting each row.
 fn gains(isa: Isa, depth: usize, cut: PanelCut) -> bool {
     let min_columns = if isa == Isa::Avx2 { 96 } else { 32 };
-    // Converting a row costs about as much as 16 more columns, and 2,560 more products besides.
+    // Converting a row costs about as much as 16 more columns, and 2,048 more products besides.
     is_quicker(isa)
-        && (32..=MAX_DEPTH).contains(&depth)
+        && (24..=MAX_DEPTH).contains(&depth)
         && cut.padded >= min_columns
-        && depth * (cut.padded - 16) >= 2560
+        && depth * (cut.padded - 16) >= 2048
 }
 
 /// The factor that scales vectors of `depth` elements into range, and its inverse: 0 for zeros, NaN if there is none.

@@ -75,7 +75,7 @@ pub(crate) unsafe fn sums<S: Simd, O: Operands, const R: usize, const V: usize>(
     }
     for &segment in segments {
         let mut word = segment + skipped * step;
-        for _ in 0..len {
+        for _ in 0..len >> O::WOVEN as usize {
             let mut b = [s.splat_i32(0); V];
             for v in 0..V {
                 // SAFETY: the caller's promise.
@@ -86,12 +86,15 @@ pub(crate) unsafe fn sums<S: Simd, O: Operands, const R: usize, const V: usize>(
             }
             for r in 0..R {
                 // SAFETY: the caller's promise.
-                let a = s.splat(unsafe { rows[r].add(word).read_unaligned() }).to_bits();
+                let a = unsafe {
+                    if O::WOVEN { s.read_pairs(rows[r].add(word)) } else { s.splat(rows[r].add(word).read_unaligned()) }
+                }
+                .to_bits();
                 for v in 0..V {
                     sums[r][v] = O::add_product(sums[r][v], a, b[v]);
                 }
             }
-            word = opaque(word + step);
+            word = opaque(word + if O::WOVEN { 2 } else { step });
             b_row = b_row.wrapping_add(panel.row_bytes);
             ahead.next = ahead.next.wrapping_add(ahead.step);
         }
@@ -157,11 +160,11 @@ pub(super) struct Run<'a> {
     pub(super) column_terms: Terms,
 }
 
-/// Multiplies and stores a run, `R` rows at a time.
+/// Multiplies and stores a run, `R` rows at a time. `U` vectors of sums make `V` of results: as many, unless woven.
 ///
 /// # Safety
 /// Everything that the run points to is valid for its rows, depth and columns.
-pub(super) unsafe fn kernel<S: Simd, O: Operands, const R: usize, const V: usize>(run: &mut Run) {
+pub(super) unsafe fn kernel<S: Simd, O: Operands, const R: usize, const V: usize, const U: usize>(run: &mut Run) {
     S::new().outlined(
         #[inline(always)]
         |s| {
@@ -175,8 +178,8 @@ pub(super) unsafe fn kernel<S: Simd, O: Operands, const R: usize, const V: usize
                 claim::<S, V>(&run.target, row + R..end.min(row + 2 * R));
                 // SAFETY: the caller's promise, and staged rows are finished before another tile could overflow them.
                 unsafe {
-                    let sums = sums::<S, O, R, V>(s, run.a, row..end, run.depth, run.panel, &mut ahead);
-                    let tile = complete::<S, O, R, V>(s, run, row, sums);
+                    let sums = sums::<S, O, R, U>(s, run.a, row..end, run.depth, run.panel, &mut ahead);
+                    let tile = complete::<S, O, R, V>(s, run, row, joined::<S, O, R, V, U>(sums));
                     let (out, stride, tail) = match run.finish {
                         Finish::Apart => (staged.add((row - first_staged) * width), width, S::LANES),
                         _ => (
@@ -198,6 +201,25 @@ pub(super) unsafe fn kernel<S: Simd, O: Operands, const R: usize, const V: usize
             run.ahead = ahead;
         },
     );
+}
+
+/// One sum for each column.
+#[inline(always)]
+fn joined<S: Simd, O: Operands, const R: usize, const V: usize, const U: usize>(
+    sums: [[I32<S>; U]; R],
+) -> [[I32<S>; V]; R] {
+    let mut joined = [[sums[0][0]; V]; R];
+    for r in 0..R {
+        for v in 0..V {
+            joined[r][v] = if O::WOVEN {
+                let [even, odd] = sums[r][2 * v].bits_as_f32().unzip(sums[r][(2 * v + 1).min(U - 1)].bits_as_f32());
+                add_sums::<S, O>(even.to_bits(), odd.to_bits())
+            } else {
+                sums[r][v]
+            };
+        }
+    }
+    joined
 }
 
 /// Asks for the lines of output that a tile will write.

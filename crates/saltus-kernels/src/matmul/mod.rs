@@ -8,13 +8,14 @@
 //! - [`micro`] keeps a tile of sums in registers, and the [`Epilogue`] finishes it before it leaves the cache.
 //!
 //! A [`PackedMatrix`] may also have a quicker form, [`int16`] or [`pairing`] or both, for which each row of the left
-//! operand is first [`converted`].
+//! operand is first [`converted`]. A narrow one may be [`woven`].
 //!
 //! Each output element is summed in an order that only the shapes and its own operands decide, so the thread count
 //! changes no bits.
 #![allow(rustdoc::private_intra_doc_links)]
 
 pub(crate) mod block;
+mod convert;
 mod converted;
 pub(crate) mod cut;
 mod dots;
@@ -35,6 +36,7 @@ mod stored;
 #[cfg(test)]
 mod tests;
 mod tiles;
+mod woven;
 
 pub use driver::{multiply, multiply_packed};
 pub use epilogue::{Combine, Epilogue, Output};

@@ -11,6 +11,8 @@ pub(crate) trait Operands {
     const INTEGER: bool = false;
     /// Whether the sums hold surplus terms that must be taken out again.
     const PAIRED: bool = false;
+    /// Whether a step takes two words from each row, and each column has two sums.
+    const WOVEN: bool = false;
     /// How the right operand is stored, which only paired sums need to be told.
     #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
     const FORMAT: Format = if Self::INTEGER { Format::Int16 } else { Format::F32 };
@@ -85,6 +87,19 @@ impl<O: Operands> Operands for Paired<O> {
         // SAFETY: the caller's promise.
         unsafe { O::read(s, row, index) }
     }
+
+    #[inline(always)]
+    fn add_product<S: Simd>(sum: I32<S>, a: I32<S>, b: I32<S>) -> I32<S> {
+        O::add_product(sum, a, b)
+    }
+}
+
+/// The same operands, two steps at a time: see [`super::woven`].
+#[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+pub(super) struct Woven<O>(PhantomData<O>);
+impl<O: Operands> Operands for Woven<O> {
+    const INTEGER: bool = O::INTEGER;
+    const WOVEN: bool = true;
 
     #[inline(always)]
     fn add_product<S: Simd>(sum: I32<S>, a: I32<S>, b: I32<S>) -> I32<S> {

@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use super::block::{Rows, Target, multiply_block};
 use super::converted::{Converter, Quick};
 use super::int16::Int16Matrix;
-
 use super::pack::Piece;
 use super::pairing::Pairing;
 use super::panels::{Format, PanelCut, Panels};
 use super::stored::{Stored, read_block, sample_fits};
+use super::woven::weave;
 use crate::simd::dispatch;
 use crate::threads::{SharedPtr, with_scratch};
 use crate::{Buffer, Cpu, Isa, View};
@@ -32,6 +32,8 @@ pub struct PackedMatrix {
     rounded: Option<Int16Matrix>,
     /// Of the rounded matrix, if there is one.
     pairing: Option<Pairing>,
+    /// Likewise.
+    woven: Option<Buffer<u32>>,
 }
 
 impl PackedMatrix {
@@ -74,6 +76,14 @@ impl PackedMatrix {
         if self.has_int16() { self.paired_if(cpu, cpu.isa.has_spare_adders()) } else { self }
     }
 
+    /// Weaves a narrow matrix in the form that it has by now. Every segment of a left operand must then have an even
+    /// length, or else how it is cut would change bits.
+    pub(crate) fn woven(mut self) -> Self {
+        let rounded = self.rounded.as_ref().map(|rounded| rounded.panels(self.isa, self.depth));
+        self.woven = weave(&rounded.unwrap_or(self.panels()), self.columns);
+        self
+    }
+
     /// Whether products may run in `i16`.
     pub fn has_int16(&self) -> bool {
         self.rounded.is_some()
@@ -82,7 +92,7 @@ impl PackedMatrix {
     fn pack_as(cpu: Cpu, parts: &[&dyn Stored], format: Format, depth: usize, columns: usize) -> Option<Self> {
         let cut = PanelCut::new(cpu.isa, columns);
         let data = Buffer::lasting(Panels::packed_bytes(cut, format, depth));
-        let packed = Self { isa: cpu.isa, depth, columns, format, data, rounded: None, pairing: None };
+        let packed = Self { isa: cpu.isa, depth, columns, format, data, rounded: None, pairing: None, woven: None };
         let (target, lossy) = (SharedPtr(packed.data.start()), AtomicBool::new(false));
         let task_rows = match parts[0].is_column_major() {
             true => depth.clamp(1, TASK_LEN / cut.width),
@@ -160,6 +170,24 @@ impl PackedMatrix {
         }
     }
 
+    /// As [`PackedMatrix::multiply_block`] for `a` times `gates`, which has an element for each of its columns.
+    /// Gates cost little where rows are rounded anyway. If any is not, this writes nothing and returns false.
+    ///
+    /// # Safety
+    /// As for [`multiply_block`].
+    pub(crate) unsafe fn multiply_gated(
+        &self,
+        a: &Rows,
+        gates: &[f32],
+        columns: Range<usize>,
+        target: &Target,
+    ) -> bool {
+        assert!(a.segments.len() * a.len == self.depth && gates.len() == self.depth);
+        let rounded = self.quick(a, target).filter(|_| self.has_int16());
+        // SAFETY: the caller's promise.
+        rounded.is_some_and(|quick| unsafe { Converter::new(&quick).multiply_gated(a, gates, columns, target) })
+    }
+
     /// Whether sums are paired, which makes large products about a quarter faster.
     pub fn is_paired(&self) -> bool {
         self.pairing.is_some()
@@ -170,13 +198,14 @@ impl PackedMatrix {
         let (exact, pairing) = (self.panels(), self.pairing.as_ref().filter(|_| target.can_hold_sums()));
         let (panels, scaling) = match &self.rounded {
             _ if a.step != 1 => return None,
-            Some(rounded) => (rounded.panels(self.isa, self.depth), None),
+            Some(rounded) => (rounded.panels(self.isa, self.depth).or_woven(self.woven.as_deref(), self.columns), None),
             None => (exact, pairing?.scaling.as_ref()),
         };
         Some(Quick { exact, panels: pairing.map_or(panels, |pairing| panels.paired(&pairing.corrections)), scaling })
     }
 
     pub(crate) fn panels(&self) -> Panels<'_> {
-        Panels::formatted(self.isa, &self.data, self.format, self.depth, self.columns)
+        let woven = self.woven.as_deref().filter(|_| !self.has_int16());
+        Panels::formatted(self.isa, &self.data, self.format, self.depth, self.columns).or_woven(woven, self.columns)
     }
 }

@@ -21,7 +21,7 @@ const MIN_DEPTH: usize = 96;
 const MIN_COLUMNS: usize = 128;
 /// Rows of `i16` are converted anyway, so pairing them pays sooner.
 const MIN_INTEGER_DEPTH: usize = 32;
-const MIN_INTEGER_WORDS: usize = 8 << 10;
+const MIN_INTEGER_WORDS: usize = 4 << 10;
 /// The most that a column's norm may differ from the norm that rows are scaled to.
 const MAX_COLUMN_RATIO: f32 = 16.0;
 /// The least ratio of mean magnitude to root mean square in a column. It is 0.8 for normal weights, and small for
@@ -74,9 +74,11 @@ pub(super) fn negate<S: Simd, O: Operands>(s: S, sums: I32<S>) -> I32<S> {
 /// The corrections of a matrix and, for floats, the sum of magnitudes and then the sum of squares of each column.
 fn survey<O: Operands>(cpu: Cpu, b: &Panels) -> Option<(Buffer<f32>, Buffer<f32>)> {
     let (columns, depth) = (b.cut.standard_end, b.depth());
-    let is_deep =
-        depth >= MIN_DEPTH || O::INTEGER && depth >= MIN_INTEGER_DEPTH && depth * columns >= MIN_INTEGER_WORDS;
-    if !is_deep || columns < MIN_COLUMNS {
+    let gains = match O::INTEGER {
+        true => depth >= MIN_INTEGER_DEPTH && depth * columns >= MIN_INTEGER_WORDS,
+        false => depth >= MIN_DEPTH && columns >= MIN_COLUMNS,
+    };
+    if !gains {
         return None;
     }
     let (corrections, sizes) =

@@ -92,7 +92,8 @@ pub(crate) struct Panels<'a> {
     depth: usize,
     /// The bytes from one row to the next, if the matrix is not packed.
     row_bytes: Option<usize>,
-
+    /// The same words, [woven](super::woven), and their number of columns.
+    pub(super) woven: Option<(&'a [u32], usize)>,
     /// Paired sums have corrections only for the standard panels.
     pub(super) terms: Terms,
     borrow: PhantomData<&'a [u8]>,
@@ -146,7 +147,18 @@ impl<'a> Panels<'a> {
         let cut = PanelCut::new(isa, columns);
         assert!(data.len() >= Self::packed_bytes(cut, format, depth), "the packed matrix is too short");
         let (start, column_bytes) = (data.as_ptr(), depth * format.bytes());
-        Self { isa, cut, start, format, column_bytes, depth, row_bytes: None, terms: Terms::NONE, borrow: PhantomData }
+        Self {
+            isa,
+            cut,
+            start,
+            format,
+            column_bytes,
+            depth,
+            row_bytes: None,
+            woven: None,
+            terms: Terms::NONE,
+            borrow: PhantomData,
+        }
     }
 
     pub(super) fn int16(isa: Isa, words: &'a [u8], scales: &'a [f32], depth: usize) -> Self {
@@ -175,7 +187,7 @@ impl<'a> Panels<'a> {
             column_bytes,
             depth,
             row_bytes,
-
+            woven: None,
             terms: Terms::NONE,
             borrow: PhantomData,
         }
@@ -187,6 +199,11 @@ impl<'a> Panels<'a> {
             terms: Terms { corrections: corrections.as_ptr(), pass_stride: self.cut.standard_end, ..self.terms },
             ..self
         }
+    }
+
+    /// The same matrix, which has this woven form of its `columns` if any.
+    pub(super) fn or_woven(self, words: Option<&'a [u32]>, columns: usize) -> Self {
+        Self { woven: words.map(|words| (words, columns)), ..self }
     }
 
     /// The number of rows.

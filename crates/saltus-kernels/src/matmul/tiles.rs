@@ -14,7 +14,7 @@ pub(super) struct Tile {
 /// Lists the heights for panels of one vector, two vectors and so on.
 macro_rules! tiles {
     ($simd:ty, $operands:ty; $($vectors:literal: [$($height:literal),*]),+) => {
-        &[$(&[$(Tile { height: $height, kernel: kernel::<$simd, $operands, $height, $vectors> }),*]),+]
+        &[$(&[$(Tile { height: $height, kernel: kernel::<$simd, $operands, $height, $vectors, $vectors> }),*]),+]
     };
 }
 
@@ -69,6 +69,31 @@ pub(super) fn tiles(isa: Isa, format: Format, vectors: usize) -> &'static [Tile]
         (_, Format::Bf16) => tiles!(simd::Portable, operands::Bf16Weights; 1: [], 2: [1, 4]),
     };
     table[vectors - 1]
+}
+
+/// The micro-kernels for a woven matrix whose rows have so many `vectors`.
+#[inline]
+pub(super) fn woven_tiles(format: Format, vectors: usize) -> &'static [Tile] {
+    #[cfg(target_arch = "x86_64")]
+    macro_rules! woven {
+        ($vnni:literal, $operands:ident, $sums:literal, $results:literal: $($height:literal),+) => {
+            &[$(Tile {
+                height: $height,
+                kernel: kernel::<simd::Avx512<$vnni>, operands::Woven<operands::$operands>, $height, $results, $sums>,
+            }),+]
+        };
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    unreachable!("only AVX-512 weaves, be it {vectors} vectors of {format:?}");
+    #[cfg(target_arch = "x86_64")]
+    match (format, vectors) {
+        (Format::Int16, 3) => woven!(true, Int16Pairs, 3, 2: 2, 8),
+        (Format::Int16, _) => woven!(true, Int16Pairs, 5, 3: 1, 5),
+        (_, 1) => woven!(false, Floats, 1, 1: 2, 8),
+        (_, 2) => woven!(false, Floats, 2, 1: 2, 8),
+        (_, 3) => woven!(false, Floats, 3, 2: 2, 8),
+        _ => woven!(false, Floats, 5, 3: 1, 5),
+    }
 }
 
 /// The micro-kernels for paired sums over a standard panel, which need registers for two of its rows.

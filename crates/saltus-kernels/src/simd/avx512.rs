@@ -138,6 +138,7 @@ impl<const VNNI: bool> Primitives for Avx512<VNNI> {
             _mm512_maskz_loadu_ps(first_lanes(count), source);
         f32_write_partial(target: *mut f32, count: usize, a: Floats) -> () =
             _mm512_mask_storeu_ps(target, first_lanes(count), a);
+        f32_read_pairs(source: *const f32) -> Floats = cast(_mm512_set1_pd(source.cast::<f64>().read_unaligned()));
         f32_read_f16(source: *const u16) -> Floats = _mm512_cvtph_ps(_mm256_loadu_si256(source.cast()));
         i32_read_u8(source: *const u8) -> Ints = _mm512_cvtepu8_epi32(_mm_loadu_si128(source.cast()));
         i32_read_u16(source: *const u16) -> Ints = _mm512_cvtepu16_epi32(_mm256_loadu_si256(source.cast()));

@@ -53,6 +53,12 @@ pub trait Primitives: Copy + Send + Sync + 'static {
     fn f32_to_i32(self, a: Self::Floats) -> Self::Ints;
     unsafe fn f32_read_partial(self, source: *const f32, count: usize) -> Self::Floats;
     unsafe fn f32_write_partial(self, target: *mut f32, count: usize, a: Self::Floats);
+    /// The two floats at `source`, over and over.
+    #[inline(always)]
+    unsafe fn f32_read_pairs(self, source: *const f32) -> Self::Floats {
+        // SAFETY: the caller's promise.
+        unsafe { self.f32_zip(self.f32_splat(*source), self.f32_splat(*source.add(1)))[0] }
+    }
     unsafe fn f32_read_f16(self, source: *const u16) -> Self::Floats;
 
     fn i32_add(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;

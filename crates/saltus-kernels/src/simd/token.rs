@@ -98,6 +98,16 @@ pub trait Simd: Primitives {
         F32(self, unsafe { self.f32_read_partial(source, count.min(Self::LANES)) })
     }
 
+    /// Two elements, over and over.
+    ///
+    /// # Safety
+    /// They are readable at `source`.
+    #[inline(always)]
+    unsafe fn read_pairs(self, source: *const f32) -> F32<Self> {
+        // SAFETY: the caller's promise.
+        F32(self, unsafe { self.f32_read_pairs(source) })
+    }
+
     /// One vector's bytes, whatever they hold: `i32`, pairs of `i16` or fours of bytes.
     ///
     /// # Safety

@@ -1,10 +1,11 @@
 //! Convolutions in a row, run in strips so that large results never leave the cache.
 
-use saltus_kernels::conv::{Link, Pooling, Window, convolve_chain};
+use saltus_kernels::conv::{Link, Parameters, Pooling, Window, convolve_chain};
 
-use super::Pool;
 use super::convolution::{Conv, PackedConv, parameters_of, with_constant_parameters};
 use super::sliding::{arrange_image_output, take_channels_last};
+use super::transposed::PackedTranspose;
+use super::{ConvTranspose, Pool};
 use crate::ops::prelude::*;
 use crate::ops::shape::Concat;
 
@@ -21,6 +22,8 @@ pub struct ConvChain {
 pub enum ChainLink {
     /// A convolution.
     Conv(Conv),
+    /// A transposed convolution that [tiles](ConvTranspose::tiles) its result.
+    Spread(ConvTranspose),
     /// A max pool without `ceil_mode`.
     Pool(Pool),
     /// Chains from one image, whose results are joined along the channels.
@@ -34,34 +37,71 @@ fn weights_slot(conv: usize) -> usize {
     2 + 2 * conv
 }
 
-fn convolutions(links: &[ChainLink]) -> Vec<&Conv> {
+/// A link that has weights.
+#[derive(Clone, Copy)]
+enum Layer<'a> {
+    Conv(&'a Conv),
+    Spread(&'a ConvTranspose),
+}
+
+enum PackedLayer {
+    Conv(PackedConv),
+    Spread(PackedTranspose),
+}
+
+impl Layer<'_> {
+    fn groups(self) -> usize {
+        match self {
+            Self::Conv(conv) => conv.groups,
+            Self::Spread(conv) => conv.groups,
+        }
+    }
+
+    fn pack(self, cpu: Cpu, parameters: &Parameters) -> PackedLayer {
+        match self {
+            Self::Conv(conv) => PackedLayer::Conv(PackedConv::new(conv, cpu, parameters)),
+            Self::Spread(conv) => PackedLayer::Spread(PackedTranspose::new(conv, cpu, parameters)),
+        }
+    }
+}
+
+fn layers(links: &[ChainLink]) -> Vec<Layer<'_>> {
     let mut found = Vec::new();
     for link in links {
         match link {
-            ChainLink::Conv(conv) => found.push(conv),
+            ChainLink::Conv(conv) => found.push(Layer::Conv(conv)),
+            ChainLink::Spread(conv) => found.push(Layer::Spread(conv)),
             ChainLink::Pool(_) => {}
-            ChainLink::Fork(branches) => found.extend(branches.iter().flat_map(|branch| convolutions(branch))),
+            ChainLink::Fork(branches) => found.extend(branches.iter().flat_map(|branch| layers(branch))),
         }
     }
     found
 }
 
-/// What `links` make of `image`. The result of each convolution joins `results`.
-fn follow(links: &[ChainLink], image: &Fact, inputs: Facts, results: &mut Vec<Fact>) -> Result<Fact> {
+/// What `links` make of `image`. The operations of each layer join `flops`.
+fn follow(links: &[ChainLink], image: &Fact, inputs: Facts, flops: &mut Vec<u64>) -> Result<Fact> {
     ensure!(!links.is_empty(), InvalidModel, "a chain needs a link");
+    let through = |op: &dyn Op, image: &Fact, flops: &mut Vec<u64>| {
+        let slot = weights_slot(flops.len());
+        let slots = [Some(image), inputs.optional(slot), inputs.optional(slot + 1)];
+        let mut results = op.infer(Facts(&slots))?;
+        flops.push(if results[0].len().is_some() { op.flops(Facts(&slots), &results) } else { 0 });
+        Ok(results.remove(0))
+    };
     links.iter().try_fold(image.clone(), |image, link| match link {
-        ChainLink::Conv(conv) => {
-            let slot = weights_slot(results.len());
-            let slots = [Some(&image), inputs.optional(slot), inputs.optional(slot + 1)];
-            results.append(&mut Conv { residual: None, ..conv.clone() }.infer(Facts(&slots))?);
-            Ok(results[results.len() - 1].clone())
+        ChainLink::Conv(conv) => through(&Conv { residual: None, ..conv.clone() }, &image, flops),
+        ChainLink::Spread(conv) => {
+            let (weights, result) = (inputs.get(weights_slot(flops.len()))?.sizes(), through(conv, &image, flops)?);
+            let tiles = weights.is_some_and(|sizes| sizes.get(2..).is_some_and(|kernel| conv.tiles(kernel)));
+            ensure!(tiles, InvalidModel, "a chain cannot spread so");
+            Ok(result)
         }
         ChainLink::Pool(pool) => {
             ensure!(pool.pooling == Pooling::Max && !pool.sliding.ceil_mode, InvalidModel, "a chain cannot pool so");
             Ok(pool.infer(Facts(&[Some(&image)]))?.remove(0))
         }
         ChainLink::Fork(branches) => {
-            let parts: Vec<_> = branches.iter().map(|it| follow(it, &image, inputs, results)).collect::<Result<_>>()?;
+            let parts: Vec<_> = branches.iter().map(|it| follow(it, &image, inputs, flops)).collect::<Result<_>>()?;
             Ok(Concat { axis: 1 }.infer(Facts(&parts.iter().map(Some).collect::<Vec<_>>()))?.remove(0))
         }
     })
@@ -76,7 +116,8 @@ impl Op for ConvChain {
         let (result, residual) =
             (follow(&self.links, inputs.get(0)?, inputs, &mut Vec::new())?, inputs.optional(RESIDUAL));
         let last_has_one = matches!(self.links.last(), Some(ChainLink::Conv(Conv { residual: Some(_), .. })));
-        let count = convolutions(&self.links).iter().filter(|conv| conv.residual.is_some()).count();
+        let count =
+            layers(&self.links).iter().filter(|it| matches!(it, Layer::Conv(Conv { residual: Some(_), .. }))).count();
         let fits = count == usize::from(last_has_one)
             && residual.map_or(count == 0, |it| count == 1 && it.agrees_with(&result));
         ensure!(fits, Shape, "the residual does not suit {result}");
@@ -84,22 +125,20 @@ impl Op for ConvChain {
     }
 
     fn prepare(&self, inputs: Facts, prepare: &Prepare) -> Result<Option<Prepared>> {
-        let pack = |(index, link): (usize, &Conv)| {
-            with_constant_parameters(inputs, weights_slot(index), prepare, link.groups, |it| {
-                PackedConv::new(link, prepare.cpu, it)
+        let pack = |(index, link): (usize, Layer)| {
+            with_constant_parameters(inputs, weights_slot(index), prepare, link.groups(), |it| {
+                link.pack(prepare.cpu, it)
             })
         };
-        let packed: Option<_> = convolutions(&self.links).into_iter().enumerate().map(pack).collect::<Result<_>>()?;
+        let packed: Option<_> = layers(&self.links).into_iter().enumerate().map(pack).collect::<Result<_>>()?;
         Ok(packed
             .map(|packed| Prepared::new(PackedChain { op: self.clone(), packed }, weights_slot(0)..inputs.slots())))
     }
 
     fn flops(&self, inputs: Facts, _outputs: &[Fact]) -> u64 {
-        let mut results = Vec::new();
-        _ = inputs.get(0).and_then(|image| follow(&self.links, image, inputs, &mut results));
-        (convolutions(&self.links).into_iter().zip(results).enumerate())
-            .map(|(index, (conv, it))| conv.flops(Facts(&[None, inputs.optional(weights_slot(index))]), &[it]))
-            .sum()
+        let mut flops = Vec::new();
+        _ = inputs.get(0).and_then(|image| follow(&self.links, image, inputs, &mut flops));
+        flops.iter().sum()
     }
 }
 
@@ -109,10 +148,10 @@ impl Kernel for ConvChain {
     }
 
     fn run(&self, call: &mut Call) -> Result<()> {
-        let pack = |(index, link): (usize, &Conv)| {
-            Ok(PackedConv::new(link, call.cpu(), &parameters_of(call, weights_slot(index), link.groups)?))
+        let pack = |(index, link): (usize, Layer)| {
+            Ok(link.pack(call.cpu(), &parameters_of(call, weights_slot(index), link.groups())?))
         };
-        let packed = convolutions(&self.links).into_iter().enumerate().map(pack).collect::<Result<_>>()?;
+        let packed = layers(&self.links).into_iter().enumerate().map(pack).collect::<Result<_>>()?;
         PackedChain { op: self.clone(), packed }.run(call)
     }
 }
@@ -128,14 +167,14 @@ fn arrange(arrangement: &mut Arrangement) {
 
 struct PackedChain {
     op: ConvChain,
-    packed: Vec<PackedConv>,
+    packed: Vec<PackedLayer>,
 }
 
 /// The kernel's form of `links` on an image of these spatial `sizes`, which become those of the result.
 fn placed<'a>(
     links: &[ChainLink],
     sizes: &mut Dims,
-    packed: &mut std::slice::Iter<'a, PackedConv>,
+    packed: &mut std::slice::Iter<'a, PackedLayer>,
     residual: &Option<View<'a, f32>>,
 ) -> Vec<Link<'a>> {
     let slid = |window: Window, sizes: &mut Dims| {
@@ -143,10 +182,15 @@ fn placed<'a>(
         window
     };
     let place = |link: &ChainLink| match link {
-        ChainLink::Conv(_) => {
-            let conv = packed.next().expect("every convolution is packed");
-            Link::Convolve(&conv.convolution, slid(conv.window(sizes), sizes), conv.fused(residual.clone()))
-        }
+        ChainLink::Conv(_) | ChainLink::Spread(_) => match packed.next().expect("every layer is packed") {
+            PackedLayer::Conv(conv) => {
+                Link::Convolve(&conv.convolution, slid(conv.window(sizes), sizes), conv.fused(residual.clone()))
+            }
+            PackedLayer::Spread(conv) => {
+                sizes.iter_mut().zip(&conv.op.sliding.strides).for_each(|(size, stride)| *size *= stride);
+                Link::Spread(&conv.convolution, conv.op.activation)
+            }
+        },
         ChainLink::Pool(pool) => Link::MaxPool(slid(pool.sliding.window(&pool.kernel, sizes), sizes)),
         ChainLink::Fork(branches) => {
             let before = sizes.clone();
@@ -163,8 +207,9 @@ fn placed<'a>(
 impl Kernel for PackedChain {
     fn arrange(&self, arrangement: &mut Arrangement) {
         arrange(arrangement);
-        if let Some(ChainLink::Conv(_)) = self.op.links.first() {
-            arrangement.accept_if(0, |layout| self.packed[0].convolution.accepts(layout));
+        if let (Some(ChainLink::Conv(_)), Some(PackedLayer::Conv(first))) = (self.op.links.first(), self.packed.first())
+        {
+            arrangement.accept_if(0, |layout| first.convolution.accepts(layout));
         }
     }
 
@@ -177,6 +222,10 @@ impl Kernel for PackedChain {
     }
 
     fn describe(&self) -> String {
-        self.packed.iter().map(PackedConv::describe).collect::<Vec<_>>().join("; ")
+        let describe = |layer: &PackedLayer| match layer {
+            PackedLayer::Conv(conv) => conv.describe(),
+            PackedLayer::Spread(conv) => conv.describe(),
+        };
+        self.packed.iter().map(describe).collect::<Vec<_>>().join("; ")
     }
 }

@@ -125,6 +125,21 @@ pub(super) fn parameters_of<'a>(call: &Call<'a>, slot: usize, groups: usize) -> 
     Ok(Parameters { weights: call.input(slot)?.typed()?, bias, groups, int16: false })
 }
 
+impl Conv {
+    /// The window of this size, and the epilogue, for a plan.
+    pub(super) fn describe_with(&self, kernel: &[usize]) -> String {
+        let Conv { sliding, groups, activation, residual } = self;
+        let mut text = kernel.iter().map(usize::to_string).collect::<Vec<_>>().join("x");
+        for (name, list) in [("stride", &sliding.strides[..]), ("dilation", &sliding.dilations), ("groups", &[*groups])]
+        {
+            text.extend(list.iter().max().filter(|&&amount| amount > 1).map(|amount| format!(", {name} {amount}")));
+        }
+        text.extend((*activation != Activation::Identity).then(|| format!(", {activation:?}")));
+        text.extend(residual.map(|combine| format!(", {combine:?}")));
+        text
+    }
+}
+
 impl Op for Conv {
     fn name(&self) -> &str {
         "Conv"
@@ -240,15 +255,7 @@ impl Kernel for PackedConv {
     }
 
     fn describe(&self) -> String {
-        let Conv { sliding, groups, activation, residual } = &self.op;
-        let mut text = self.kernel.iter().map(usize::to_string).collect::<Vec<_>>().join("x");
-        for (name, list) in [("stride", &sliding.strides[..]), ("dilation", &sliding.dilations), ("groups", &[*groups])]
-        {
-            text.extend(list.iter().max().filter(|&&amount| amount > 1).map(|amount| format!(", {name} {amount}")));
-        }
-        text.extend((*activation != Activation::Identity).then(|| format!(", {activation:?}")));
-        text.extend(residual.map(|combine| format!(", {combine:?}")));
-        text
+        self.op.describe_with(&self.kernel)
     }
 }
 

@@ -34,6 +34,15 @@ pub(super) fn build(node: &mut NodeBuilder) -> Result<Vec<ValueId>> {
 }
 
 impl ConvTranspose {
+    /// Whether windows of this size lie side by side, and just cover the output.
+    pub fn tiles(&self, kernel: &[usize]) -> bool {
+        let is_tile =
+            |axis: WindowAxis| axis == WindowAxis { kernel: axis.stride, stride: axis.stride, ..WindowAxis::POINT };
+        self.output_sizes.is_empty()
+            && self.output_padding.iter().all(|&it| it == 0)
+            && self.sliding.axes(kernel).all(is_tile)
+    }
+
     /// What the windows reach beyond `stride` outputs for each input, before any cropping.
     fn overhang(&self, index: usize, axis: &WindowAxis) -> i64 {
         (axis.extent() + self.output_padding.get(index).unwrap_or(&0)) as i64 - axis.stride as i64
@@ -91,8 +100,9 @@ impl Op for ConvTranspose {
     }
 
     fn prepare(&self, inputs: Facts, prepare: &Prepare) -> Result<Option<Prepared>> {
-        let kernel =
-            with_constant_parameters(inputs, 1, prepare, self.groups, |it| Packed::new(self, prepare.cpu, it))?;
+        let kernel = with_constant_parameters(inputs, 1, prepare, self.groups, |it| {
+            PackedTranspose::new(self, prepare.cpu, it)
+        })?;
         Ok(kernel.map(|kernel| Prepared::new(kernel, [1, 2])))
     }
 
@@ -111,7 +121,7 @@ impl Kernel for ConvTranspose {
     fn run(&self, call: &mut Call) -> Result<()> {
         let (cpu, input, weights, bias) = (call.cpu(), call.input(0)?, call.input(1)?, call.optional(2));
         if input.dtype() == DType::F32 {
-            return Packed::new(self, cpu, &parameters_of(call, 1, self.groups)?).run(call);
+            return PackedTranspose::new(self, cpu, &parameters_of(call, 1, self.groups)?).run(call);
         }
         let output = call.output(0)?.typed::<f64>()?;
         let window = self.window(&weights.shape()[2..], &input.shape()[2..], &output.shape()[2..]);
@@ -121,14 +131,14 @@ impl Kernel for ConvTranspose {
     }
 }
 
-struct Packed {
-    op: ConvTranspose,
+pub(super) struct PackedTranspose {
+    pub op: ConvTranspose,
     kernel: Dims,
-    convolution: TransposedConvolution,
+    pub convolution: TransposedConvolution,
 }
 
-impl Packed {
-    fn new(op: &ConvTranspose, cpu: Cpu, parameters: &Parameters) -> Self {
+impl PackedTranspose {
+    pub fn new(op: &ConvTranspose, cpu: Cpu, parameters: &Parameters) -> Self {
         let kernel = &parameters.weights.shape()[2..];
         let window = op.sliding.window_with(kernel, |_, _| None);
         let convolution = TransposedConvolution::new(cpu, &window, parameters);
@@ -136,7 +146,7 @@ impl Packed {
     }
 }
 
-impl Kernel for Packed {
+impl Kernel for PackedTranspose {
     fn arrange(&self, arrangement: &mut Arrangement) {
         self.op.arrange(arrangement);
     }
@@ -146,6 +156,11 @@ impl Kernel for Packed {
         let window = self.op.window(&self.kernel, &input.shape()[2..], &output.shape()[2..]);
         self.convolution.run(call.cpu(), &window, input, self.op.activation, output);
         Ok(())
+    }
+
+    fn describe(&self) -> String {
+        let ConvTranspose { sliding, groups, activation, .. } = self.op.clone();
+        format!("transposed {}", Conv { sliding, groups, activation, residual: None }.describe_with(&self.kernel))
     }
 }
 

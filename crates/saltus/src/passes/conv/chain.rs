@@ -1,12 +1,16 @@
 //! A large result that one cheap convolution makes for another is passed on in strips, and never reaches memory.
 
+use saltus_kernels::conv::{MAX_SMALL_CHAIN, MIN_STRIP_PIXELS};
+
 use super::{constant_weights, has_plain_residual, slots};
-use crate::ops::conv::{ChainLink, Conv, ConvChain, Pool, Pooling};
+use crate::ops::conv::{ChainLink, Conv, ConvChain, ConvTranspose, Pool, Pooling};
 use crate::ops::shape::Concat;
 use crate::passes::prelude::*;
 
 /// The fewest elements in a sample that are worth keeping out of memory.
 const MIN_PASSED_ELEMENTS: i64 = 180 << 10;
+/// Fewer are too little work to share between threads.
+const MIN_SMALL_ELEMENTS: usize = 16 << 10;
 /// What a size is taken to be where the model leaves it open.
 const TYPICAL_SIZE: i64 = 640;
 /// Longer filters make the traffic small beside the arithmetic, and are better read once than for every strip.
@@ -79,6 +83,15 @@ fn is_cheap(conv: &Conv, weights: &[usize]) -> bool {
     is_short(conv, weights) && (filter_len(weights) == weights[1] || weights[1] < 16 || is_strided)
 }
 
+fn is_depthwise(conv: &Conv, weights: &[usize]) -> bool {
+    weights[..2] == [conv.groups, 1]
+}
+
+/// Whether it mixes channels, and not pixels.
+fn is_mixing(conv: &Conv, weights: &[usize]) -> bool {
+    conv.groups == 1 && filter_len(weights) == weights[1]
+}
+
 /// The elements in one sample of `image`.
 fn typical_len(graph: &Graph, image: ValueId) -> Option<i64> {
     let typical = |size: &Dim| size.evaluate(&|_| Some(TYPICAL_SIZE));
@@ -101,6 +114,48 @@ pub(super) fn extend(patch: &mut Patch, node: &Node) -> Option<()> {
         }
         _ => false,
     })?;
+    earlier.then([ChainLink::Conv(conv.clone())], &[weights, bias]).replace(patch, node, residual)
+}
+
+/// Joins transposed convolutions that enlarge an image step by step, as at the end of segmentation networks.
+pub(super) fn spread(patch: &mut Patch, node: &Node) -> Option<()> {
+    let link = |node: &Node| {
+        let (conv, weights) = (node.op.downcast::<ConvTranspose>()?, constant_weights(patch, node)?.shape());
+        (weights[0] <= MAX_FILTER && conv.tiles(&weights[2..])).then(|| ChainLink::Spread(conv.clone()))
+    };
+    let (last, [input, weights, bias, _]) = (link(node)?, slots(node));
+    require(typical_len(patch, input?)? >= MIN_PASSED_ELEMENTS && patch.uses(input?) == 1)?;
+    let first = patch.producer(input?)?;
+    let earlier =
+        Chain { image: first.input(0)?, links: vec![link(&first)?], parameters: slots(&first)[1..3].to_vec() };
+    earlier.then([last], &[weights, bias]).replace(patch, node, None)
+}
+
+/// Joins a small depthwise convolution to the pointwise ones around it, so that each thread keeps to rows of its own.
+pub(super) fn extend_small(patch: &mut Patch, node: &Node) -> Option<()> {
+    let (conv, [input, weights, bias, residual]) = (node.op.downcast::<Conv>()?, slots(node));
+    let shape = constant_weights(patch, node)?.shape();
+    // An image of open size may turn out large, and then thin strips would repeat too much.
+    let sizes = patch.fact(node.output()).shape()?.get(2..)?;
+    let pixels = sizes.iter().try_fold(1usize, |pixels, size| pixels.checked_mul(size.size()?))?;
+    require(has_plain_residual(patch, conv, node) && pixels >= 2 * MIN_STRIP_PIXELS && patch.uses(input?) == 1)?;
+    let earlier =
+        Chain::making(patch, input?, |conv, weights| is_depthwise(conv, weights) || is_mixing(conv, weights))?;
+    let is_like = |index: usize, suits: Suits| match (&earlier.links[index], earlier.parameters.get(2 * index)) {
+        (ChainLink::Conv(conv), Some(&Some(weights))) => patch.fact(weights).sizes().is_some_and(|it| suits(conv, &it)),
+        _ => false,
+    };
+    // How many times this input the chain then passes on.
+    let factor = match &earlier.links[..] {
+        [_] if is_like(0, is_mixing) && is_depthwise(conv, shape) => 1,
+        [_] if is_like(0, is_depthwise) && is_mixing(conv, shape) => 1,
+        [_, ChainLink::Conv(last)] if is_like(0, is_mixing) && is_like(1, is_depthwise) && is_mixing(conv, shape) => {
+            last.sliding.strides.iter().try_fold(1usize, |all, &stride| all.checked_mul(stride))?.checked_add(1)?
+        }
+        _ => return None,
+    };
+    let passed = usize::try_from(typical_len(patch, input?)?).ok()?;
+    require(passed >= MIN_SMALL_ELEMENTS && passed.checked_mul(factor)? <= MAX_SMALL_CHAIN)?;
     earlier.then([ChainLink::Conv(conv.clone())], &[weights, bias]).replace(patch, node, residual)
 }
 

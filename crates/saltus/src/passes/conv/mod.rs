@@ -25,6 +25,9 @@ pub(super) const RULES: &[Rule] = &[
     Rule::new("merge sibling convolutions", Stage::Merge, siblings::merge),
     Rule::new("gate a convolution's input as it is read", Stage::Finish, gated::fuse).cpu_only(),
     Rule::new("run convolutions in strips", Stage::Finish, chain::extend).cpu_only(),
+    Rule::new("run small separable convolutions in a strip for each thread", Stage::Finish, chain::extend_small)
+        .cpu_only(),
+    Rule::new("run transposed convolutions in strips", Stage::Finish, chain::spread).cpu_only(),
     Rule::new("run branches and their join in strips", Stage::Finish, chain::fork).cpu_only(),
 ];
 

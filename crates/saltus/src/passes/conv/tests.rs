@@ -150,6 +150,43 @@ fn only_large_results_of_cheap_convolutions_are_passed_in_strips() {
     assert_eq!([operators(8, false), operators(128, true)], [["Resize", "Conv", "Conv"]; 2]);
 }
 
+/// The input, enlarged so many times along each axis.
+fn enlarged(net: &mut Net, image: ValueId, factor: f32) -> ValueId {
+    let scales = net.graph.add_constant(Tensor::vector([1.0, 1.0, factor, factor]));
+    let resize = Resize::new(Interpolation::Linear, Coordinates::HalfPixel);
+    net.graph.add(resize, [Some(image), None, Some(scales)]).unwrap()
+}
+
+#[test]
+fn a_small_separable_block_is_one_step_if_threads_can_share_it() {
+    let operators = |factor: f32, channels: usize| {
+        left(|net, x| {
+            let inputs = [enlarged(net, x, factor), net.random(&[channels, 4, 1, 1])];
+            let wide = [net.add(Conv::new(padded(0), 1), &inputs), net.random(&[channels, 1, 3, 3])];
+            let filtered = net.add(Conv::new(padded(1), channels), &wide);
+            let narrow = net.conv(filtered, 1);
+            vec![net.add(Binary::Add, &[narrow, inputs[0]])]
+        })
+    };
+    assert_eq!(operators(4.0, 80), ["Resize", "ConvChain"]);
+    assert_eq!([operators(2.0, 320), operators(4.0, 8)], [["Resize", "Conv", "Conv", "Conv"]; 2]);
+}
+
+#[test]
+fn transposed_convolutions_run_in_strips_if_their_windows_tile() {
+    let operators = |taps: usize| {
+        left(|net, x| {
+            let Conv { sliding, groups, activation, .. } = Conv::new(Sliding { strides: vec![2, 2], ..padded(0) }, 1);
+            let spread = ConvTranspose { sliding, groups, output_padding: vec![], output_sizes: vec![], activation };
+            let first = [enlarged(net, x, 12.0), net.random(&[4, 30, 2, 2])];
+            let second = [net.add(spread.clone(), &first), net.random(&[30, 1, taps, taps])];
+            vec![net.add(spread, &second)]
+        })
+    };
+    assert_eq!(operators(2), ["Resize", "ConvChain"]);
+    assert_eq!(operators(3), ["Resize", "ConvTranspose", "ConvTranspose"]);
+}
+
 #[test]
 fn branches_from_one_large_image_run_in_strips() {
     let operators = |keeps_stem: bool| {

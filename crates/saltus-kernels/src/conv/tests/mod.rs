@@ -1,5 +1,7 @@
 //! The tuned kernels against the plain ones in double precision, and the plain ones against worked examples.
 
+mod chain;
+
 use proptest::prelude::*;
 
 use super::*;
@@ -248,18 +250,18 @@ fn rounded_case() -> impl Strategy<Value = Case> {
     cases(prop::collection::vec(axis, 2), &[[1, 48, 24], [1, 51, 70]])
 }
 
-/// Two axes with the windows that depthwise convolution slides, and some near them.
+/// Two axes with the windows that sweeps know at compile time, and some near them.
 fn small_windows() -> impl Strategy<Value = Vec<(WindowAxis, usize)>> {
-    let kernels = prop::sample::select(&[[3, 3], [3, 3], [1, 3], [5, 5], [4, 5], [7, 7], [5, 3]][..]);
-    (kernels, [1..3usize, 1..3], 1..3usize, [-1..4isize, 0..4, -1..4, 0..4], [1..11usize, 1..80]).prop_map(
-        |(kernels, strides, dilation, pads, sizes)| {
+    let kernels = prop::sample::select(&[[3, 3], [3, 3], [1, 3], [5, 5], [4, 5], [7, 7], [5, 3], [2, 2]][..]);
+    (kernels, [1..3usize, 1..3], 1..3usize, [-1..4isize, 0..4, -1..3, 0..3], [1..11usize, 1..9, 1..80], any::<bool>())
+        .prop_map(|(kernels, strides, dilation, pads, [rows, few, many], is_narrow)| {
+            let sizes = [rows, if is_narrow { few } else { many }];
             let axis = |index: usize| {
                 let (dilation, pads) = ([dilation, 1][index], [pads[2 * index], pads[2 * index + 1]]);
                 (WindowAxis { kernel: kernels[index], stride: strides[index], dilation, pads }, sizes[index])
             };
             vec![axis(0), axis(1)]
-        },
-    )
+        })
 }
 
 proptest! {
@@ -275,6 +277,14 @@ proptest! {
 
     #[test]
     fn convolution_matches_its_definition(case in any_case(&[[1, 3, 20], [1, 17, 3], [1, 19, 1], [1, 33, 2], [1, 0, 2], [3, 2, 5], [2, 1, 2], [1, 2, 90]])) {
+        let input = case.input();
+        case.check(&input, |cpu, it, fused, output| it.run(cpu, &case.window(), input.view(), fused, output));
+    }
+
+    #[test]
+    fn woven_matrices_match_the_definition(
+        case in any_case(&[[1, 8, 5], [1, 10, 16], [1, 2, 24], [1, 12, 17], [1, 4, 40], [1, 14, 33]]),
+    ) {
         let input = case.input();
         case.check(&input, |cpu, it, fused, output| it.run(cpu, &case.window(), input.view(), fused, output));
     }
@@ -330,9 +340,12 @@ proptest! {
     }
 
     #[test]
-    fn pooling_matches_its_definition(case in any_case(&[[1, 1, 1], [19, 1, 1]]), kind in 0..4usize) {
+    fn pooling_matches_its_definition(
+        case in any_case(&[[1, 1, 1], [19, 1, 1]]).boxed().prop_union(cases(small_windows(), &[[19, 1, 1]]).boxed()),
+        kind in 0..6usize,
+    ) {
         let average = |count_padding| Pooling::Average { count_padding };
-        let pooling = [Pooling::Max, average(false), average(true), Pooling::Norm(2)][kind];
+        let pooling = [average(false), average(true), Pooling::Norm(2)].get(kind).copied().unwrap_or(Pooling::Max);
         let (input, mut output) = (case.input(), Tensor::random(&case.output_shape(), case.gap, 4));
         let mut expected = output.widened();
         pool_plain(ONE_THREAD, pooling, &case.window(), input.widened().view(), expected.view_mut());
@@ -365,6 +378,17 @@ proptest! {
 
 proptest! {
     #![proptest_config(config(8))]
+
+    #[test]
+    fn narrow_rounded_matrices_are_near_the_definition(
+        case in cases(Just(vec![(WindowAxis::POINT, 19)]), &[[1, 132, 24], [1, 130, 20], [1, 72, 40], [1, 24, 112]]),
+        outlier in prop::sample::select(&[0.5, f32::NAN, -3e3][..]),
+    ) {
+        let mut input = case.input();
+        input.data[input.layout.nth_position(40)] = outlier;
+        let case = Case { activation: Activation::Identity, ..case };
+        case.check_in(true, &input, |cpu, it, fused, output| it.run(cpu, &case.window(), input.view(), fused, output));
+    }
 
     #[test]
     fn rounded_winograd_is_near_the_definition(case in rounded_case()) {
@@ -411,29 +435,21 @@ fn winograd_keeps_its_factors_over_many_blocks() {
 }
 
 #[test]
-fn a_chain_in_strips_matches_its_convolutions_in_turn() {
-    let cpu = Cpu { isa: Isa::best(), threads: 2 };
-    let axis = |kernel, stride, pad| WindowAxis { kernel, stride, dilation: 1, pads: [pad, 1] };
-    let layers =
-        [([40, 2, 1, 1], axis(1, 1, 0), 1), ([40, 1, 3, 3], axis(3, 2, 2), 40), ([5, 40, 1, 1], axis(1, 1, 0), 1)];
-    let input = Tensor::random(&[2, 2, 90, 70], 0, 1);
-    let (mut expected, mut convolutions) = (Tensor::random(&[2, 2, 90, 70], 0, 1), Vec::new());
-    let fused = Fused { activation: Activation::Relu, residual: None };
-    for (shape, axis, groups) in layers {
-        let (weights, window) = (noise(shape.iter().product(), 2), Window::new(&[axis; 2]));
-        let parameters = Parameters { weights: View::contiguous(&weights, &shape), bias: None, groups, int16: false };
-        let convolution = Convolution::new(cpu, &window, &parameters);
-        let [height, width] = [2, 3].map(|it| axis.count(expected.layout.shape()[it]));
-        let mut result = Tensor::random(&[2, shape[0], height, width], 0, 3);
-        convolution.run(cpu, &window, expected.view(), &fused, result.view_mut());
-        convolutions.push((convolution, window));
-        expected = result;
+fn gates_give_the_bits_of_a_gated_input() {
+    let (window, fused) =
+        (Window::new(&[WindowAxis::POINT; 2]), Fused { activation: Activation::Relu, residual: None });
+    let (weights, gates) = (noise(70 * 90, 2), noise(2 * 90, 3));
+    for (isa, outlier) in Isa::available().into_iter().flat_map(|isa| [0.5, 1e5, f32::NAN].map(|it| (isa, it))) {
+        let (cpu, mut input) = (Cpu { isa, threads: 2 }, Tensor::random(&[2, 90, 9, 11], 3, 1));
+        input.data[input.layout.nth_position(777)] = outlier;
+        let weights = View::contiguous(&weights, &[70, 90, 1, 1]);
+        let convolution = Convolution::new(cpu, &window, &Parameters { weights, bias: None, groups: 1, int16: true });
+        let [mut output, mut expected] = [4, 4].map(|seed| Tensor::random(&[2, 70, 9, 11], 3, seed));
+        convolution.run_gated(cpu, (input.view(), &gates), &fused, output.view_mut());
+        (0..input.layout.len()).for_each(|at| input.data[input.layout.nth_position(at)] *= gates[at / 99]);
+        convolution.run(cpu, &window, input.view(), &fused, expected.view_mut());
+        assert_close(&output.data, &widened(&expected.data), 0.0);
     }
-    let links: Vec<_> =
-        convolutions.iter().map(|(convolution, window)| Link::Convolve(convolution, *window, fused.clone())).collect();
-    let mut output = Tensor::random(expected.layout.shape(), 0, 4);
-    convolve_chain(cpu, input.view(), &links, output.view_mut());
-    assert_close(&output.data, &widened(&expected.data), 1e-6);
 }
 
 #[test]

@@ -85,9 +85,9 @@ impl Link<'_> {
     /// Whether any [`MIN_STRIP_PIXELS`] outputs come out as they do in the whole image, and need as many inputs.
     fn ignores_cuts(&self) -> bool {
         let never_grows = |axis: &WindowAxis| axis.pads[0].max(0) + axis.pads[1].max(0) < axis.extent() as isize;
-        // Winograd's tiles start where the strip does.
+        // Winograd's tiles, and blocks that share a scale, start where the strip does.
         matches!(self, Self::Convolve(convolution, window, _)
-            if !matches!(convolution.weights, Weights::Filters(_)) && window.0.iter().all(never_grows))
+            if !matches!(convolution.weights, Weights::Filters(_) | Weights::Rounded(_)) && window.0.iter().all(never_grows))
     }
 }
 

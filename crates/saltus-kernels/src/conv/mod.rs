@@ -24,6 +24,7 @@ mod narrow;
 mod plain;
 mod planar;
 mod pool;
+mod rounded;
 pub(crate) mod stage;
 mod strips;
 mod sweep;
@@ -101,6 +102,8 @@ pub struct Convolution {
 enum Weights {
     /// `[taps × inputs, outputs]`, in whatever form multiplies fastest.
     Matrix(PackedMatrix),
+    /// The same, for an input that is [rounded] a block at a time.
+    Rounded(PackedMatrix),
     Depthwise(Depthwise),
     Filters(Filters),
     Narrow(Narrow),
@@ -121,6 +124,11 @@ impl Convolution {
             Weights::Depthwise(Depthwise::new(elements, [outputs, group_inputs, taps]))
         } else if groups == 1 && Narrow::suits(cpu.isa, group_inputs, outputs) {
             Weights::Narrow(Narrow::new(cpu, elements, [outputs, group_inputs, taps]))
+        } else if let Some(matrix) = (int16 && groups == 1 && rounded::suits(cpu.isa, window, [group_inputs, outputs]))
+            .then(|| filters::matrix(cpu, elements, [outputs, group_inputs, taps]).rounded(cpu))
+            .filter(PackedMatrix::has_int16)
+        {
+            Weights::Rounded(matrix.woven())
         } else if groups > 1 || winograd::may_win(cpu.isa, window, [group_inputs, outputs], int16) {
             let mut filters = Filters::new(cpu, elements, [groups, outputs / groups, group_inputs, taps]);
             if int16 && groups == 1 {
@@ -178,6 +186,7 @@ impl Convolution {
                 multiply_packed(cpu, &input.permuted(&order), matrix, &epilogue, output);
             }
             Weights::Matrix(matrix) => direct::run(cpu, &job, 1, direct::Weights::Matrix(matrix)),
+            Weights::Rounded(matrix) => direct::run(cpu, &job, 1, direct::Weights::Rounded(matrix)),
             Weights::Narrow(weights) => direct::run(cpu, &job, 1, direct::Weights::Narrow(weights)),
             Weights::Filters(filters) => {
                 let groups = self.groups;

@@ -7,9 +7,13 @@ use super::image::Block;
 use super::job::Job;
 use super::stage::Staged;
 use crate::matmul::Combine;
-use crate::simd::{F32, MAX_LANES, Simd, dispatch, reduce_each};
+use crate::simd::{F32, MAX_LANES, Simd, dispatch, prefetch_far, reduce_each};
 use crate::threads::with_scratch;
 use crate::{Buffer, Cpu, Isa};
+
+/// A larger input is fetched so many elements ahead.
+const MAX_CACHED_INPUT: usize = 768 << 10;
+const FETCHED_AHEAD: usize = 2048;
 
 /// A filter of `[taps][inputs]` weights for each output channel.
 pub(super) struct Narrow {
@@ -31,11 +35,18 @@ impl Narrow {
     /// `staged` holds the windows of `block`, and no other task has its outputs.
     pub unsafe fn multiply(&self, isa: Isa, job: &Job, block: &Block, staged: &Staged<f32>) {
         let filters = self.weights.chunks_exact(staged.segments.len() * staged.len);
+        let is_large = job.input.pixels() * job.input.channels > MAX_CACHED_INPUT;
         with_scratch(block.pixels().next_multiple_of(MAX_LANES), |sums: &mut [f32]| {
             for (channel, filter) in filters.enumerate() {
                 // SAFETY: the caller's promise, and the residual has the output's shape.
                 unsafe {
-                    dispatch!(isa, |s| dot_products(s, staged, filter, job.bias[channel], sums));
+                    dispatch!(isa, |s| dot_products(
+                        s,
+                        staged,
+                        (filter, job.bias[channel]),
+                        is_large && channel == 0,
+                        sums
+                    ));
                     let combine = |sums: &mut [f32], is_before: bool| match job.residual {
                         Some((combine, image)) if is_before == (combine == Combine::AddBefore) => {
                             let is_product = combine == Combine::MultiplyAfter;
@@ -60,11 +71,24 @@ impl Narrow {
 /// # Safety
 /// The windows are readable.
 #[inline(always)]
-unsafe fn dot_products<S: Simd>(s: S, staged: &Staged<f32>, filter: &[f32], bias: f32, sums: &mut [f32]) {
+unsafe fn dot_products<S: Simd>(
+    s: S,
+    staged: &Staged<f32>,
+    (filter, bias): (&[f32], f32),
+    fetches: bool,
+    sums: &mut [f32],
+) {
     for (windows, sums) in staged.windows.chunks(S::LANES).zip(sums.chunks_exact_mut(S::LANES)) {
         let (mut starts, mut partial) = ([staged.start; MAX_LANES], [s.zero(); MAX_LANES]);
         for i in 0..S::LANES {
             starts[i] = staged.start.wrapping_add(windows[i.min(windows.len() - 1)]);
+        }
+        if let (true, &[first, .., last], Some(&segment)) = (fetches, windows, staged.segments.last()) {
+            // The processor does not foresee that the windows, which are read side by side, move on in one direction.
+            let ahead = staged.start.wrapping_add(segment + staged.len + FETCHED_AHEAD);
+            for at in (first..last + (last - first) / S::LANES).step_by(16).take(staged.len) {
+                prefetch_far(ahead.wrapping_add(at));
+            }
         }
         let mut weights = filter;
         for &segment in staged.segments {

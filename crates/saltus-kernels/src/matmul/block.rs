@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::ptr::null;
 
+use super::cut::ROW_UNIT;
 use super::epilogue::{Combine, Finish};
 use super::lookahead::{NextRows, Span};
 use super::micro::{Depth, Lookahead, Run, Terms};
@@ -201,7 +202,7 @@ pub(super) unsafe fn multiply_converted(
             let (row_terms, column_terms) = (terms.offset(index, 0), b.terms.offset(index, column));
             let mut run = Run {
                 a,
-                rows: 0..0,
+                rows: 0..a.count,
                 depth: pass,
                 panel,
                 ahead,
@@ -225,7 +226,15 @@ pub(super) unsafe fn multiply_converted(
                 _ => Form::Plain,
             };
             // SAFETY: the caller's promise, and the depth and the columns lie in `b`.
-            unsafe { run_panel(b.isa, &mut run, form, next) };
+            unsafe {
+                if let Some(besides) = next_rows.filter(|_| is_last).and_then(NextRows::besides) {
+                    let half = a.count.div_ceil(2).next_multiple_of(ROW_UNIT).min(a.count);
+                    run_panel(b.isa, &mut Run { rows: 0..half, ..run }, form, next);
+                    run_panel(b.isa, &mut Run { rows: half..a.count, ..run }, form, Some(besides));
+                } else {
+                    run_panel(b.isa, &mut run, form, next);
+                }
+            }
             column = next_column;
         }
         done += steps;
@@ -240,9 +249,12 @@ enum Form {
     Woven,
 }
 
-/// Runs all the rows against one panel, and fetches the `next` meanwhile.
+/// Runs the rows against one panel, and fetches the `next` meanwhile.
 #[inline]
 unsafe fn run_panel(isa: Isa, run: &mut Run, form: Form, next: Option<Span>) {
+    if run.rows.is_empty() {
+        return;
+    }
     let (panel, vectors) = (run.panel, (run.columns + isa.lanes() - 1) >> isa.lanes().ilog2());
     // Widening half-precision floats takes the very adders that pairing uses.
     let widens = panel.format.bytes() == 2 && run.a.count >= MIN_ROWS_WIDENED
@@ -253,7 +265,7 @@ unsafe fn run_panel(isa: Isa, run: &mut Run, form: Form, next: Option<Span>) {
         Form::Paired => paired_tiles(format),
         Form::Woven => woven_tiles(format, woven::vectors(run.columns)),
     };
-    let count = run.a.count.div_ceil(tiles[tiles.len() - 1].height);
+    let count = run.rows.len().div_ceil(tiles[tiles.len() - 1].height);
     let (steps, width) = (run.depth.segments.len() * run.depth.len, vectors * isa.lanes());
     run.ahead = match next {
         // Many tiles share out the fetching of what comes next. A lone tile runs just ahead of itself.
@@ -287,12 +299,12 @@ unsafe fn widen<S: Simd>(s: S, panel: Panel, vectors: usize, wide: &mut [f32]) {
 /// Covers the rows with `count` tiles, of two neighbouring heights so that little is wasted.
 #[inline]
 unsafe fn run_tiles(run: &mut Run, tiles: &[Tile], count: usize) {
-    let rows = run.a.count;
+    let (Range { start, end }, rows) = (run.rows.clone(), run.rows.len());
     let index = tiles.partition_point(|tile| tile.height * count < rows);
     let (tall, short) = (&tiles[index], &tiles[index.saturating_sub(1)]);
     let short_count = (count * tall.height - rows).checked_div(tall.height - short.height).unwrap_or(0);
-    let split = rows - short_count * short.height;
-    for (tile, rows) in [(tall, 0..split), (short, split..rows)] {
+    let split = end - short_count * short.height;
+    for (tile, rows) in [(tall, start..split), (short, split..end)] {
         if !rows.is_empty() {
             run.rows = rows;
             // SAFETY: the caller's promise.

@@ -211,9 +211,7 @@ impl Converted<'_> {
                 #[inline(always)]
                 |value, factor, row, at| int16::round(value, factor).write_low_16(row.cast::<u16>().add(at)),
             );
-            // Only rows with their energy in under a tenth of their elements need a closer look.
-            let mut peaked =
-                ((magnitudes * magnitudes).lt(squares * (0.1 * depth as f32)) & s.first(rows.len())).bits();
+            let mut peaked = (int16::is_peaked(magnitudes, squares, depth) & s.first(rows.len())).bits();
             while peaked != 0 {
                 let lane = peaked.trailing_zeros() as usize;
                 let (row, factor, mut census) = (rows.start + lane, factors.lanes()[lane], Census::new(s));

@@ -7,7 +7,7 @@ use crate::Cpu;
 /// Several tasks for each thread even out threads of unequal speed.
 const TASKS_PER_THREAD: usize = 4;
 /// A multiple of the usual tile heights.
-const ROW_UNIT: usize = 24;
+pub(super) const ROW_UNIT: usize = 24;
 /// The fewest rows whose products hide the reading of a panel.
 pub(crate) const MIN_OWN_ROWS: usize = 2 * ROW_UNIT;
 

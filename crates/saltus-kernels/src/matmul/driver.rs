@@ -25,7 +25,7 @@ const MAX_ROWS_BOUND_BY_WEIGHTS: usize = 4;
 /// Fewer rows wait on memory too much to gain from pairing their sums.
 const MIN_ROWS_PAIRED: usize = 48;
 /// The most weights that stay in the level 2 cache beside two blocks of streamed rows.
-const MAX_RESIDENT_WEIGHTS: usize = 64 << 10;
+pub(crate) const MAX_RESIDENT_WEIGHTS: usize = 64 << 10;
 /// With fewer rows, the first reading of the weights is what there is to hide.
 const MIN_ROWS_STREAMED: usize = 512;
 /// The elements of the left operand and the output in a block of streamed rows.

@@ -14,7 +14,7 @@ use crate::{Buffer, Cpu, Isa};
 
 /// Short of √2³¹ by more than a norm summed in `f32` over [`MAX_DEPTH`] elements can be wrong.
 const MAX_NORM: f32 = 46_000.0;
-const MAX_DEPTH: usize = 1 << 20;
+pub(crate) const MAX_DEPTH: usize = 1 << 20;
 /// Below this, squares underflow and the norm cannot be trusted.
 pub(crate) const MIN_MAGNITUDE: f32 = 1e-15;
 /// Scaled elements below this are a row's small ones.
@@ -30,12 +30,9 @@ pub(super) struct Int16Matrix {
 }
 
 impl Int16Matrix {
-    /// Rounds `exact`, unless that would be no faster or its elements do not scale well.
+    /// Rounds `exact`, unless its elements do not scale well.
     pub(super) fn new(cpu: Cpu, exact: &Panels) -> Option<Self> {
         let (cut, depth) = (exact.cut, exact.depth());
-        if !gains(cpu.isa, depth, cut) {
-            return None;
-        }
         let words = Buffer::<u8>::lasting(depth.div_ceil(2) * cut.padded * 4);
         let scales = Buffer::<f32>::zeroed(cut.padded);
         let (targets, starved) =
@@ -67,7 +64,7 @@ pub(crate) fn is_sound(scales: &[f32], starved: usize) -> bool {
 }
 
 /// Whether the cheaper products repay converting each row.
-fn gains(isa: Isa, depth: usize, cut: PanelCut) -> bool {
+pub(super) fn gains(isa: Isa, depth: usize, cut: PanelCut) -> bool {
     let min_columns = if isa == Isa::Avx2 { 96 } else { 32 };
     // Converting a row costs about as much as 16 more columns, and 2,048 more products besides.
     is_quicker(isa)
@@ -92,6 +89,12 @@ pub(crate) fn factor_and_scale<S: Simd>(largest: F32<S>, squares: F32<S>, depth:
 #[inline(always)]
 pub(crate) fn round<S: Simd>(value: F32<S>, factor: f32) -> I32<S> {
     value.mul_add(factor, ROUNDER).to_bits()
+}
+
+/// Whether `len` elements have their energy in under a tenth of them. Only then do they need a [`Census`].
+#[inline(always)]
+pub(crate) fn is_peaked<S: Simd>(magnitudes: F32<S>, squares: F32<S>, len: usize) -> Mask<S> {
+    (magnitudes * magnitudes).lt(squares * (0.1 * len as f32))
 }
 
 /// Counts what tells whether outliers leave the other elements too few bits. Zeros lose nothing and do not count.

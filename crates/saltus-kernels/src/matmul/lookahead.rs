@@ -36,7 +36,7 @@ impl Span {
 
 /// The next block of rows, which is what to fetch when the right operand stays in the cache.
 #[derive(Clone, Copy)]
-pub(super) struct NextRows {
+pub(crate) struct NextRows {
     left: Span,
     /// The residual or else the output, which the hardware fetches badly, as each panel touches a strip of it.
     result: Span,
@@ -44,12 +44,19 @@ pub(super) struct NextRows {
 }
 
 impl NextRows {
+    /// As many rows again as `a` has.
     pub(super) fn new(a: &Rows, target: &Target, panels: usize) -> Self {
+        let left = Span::following(a.start, a.count, a.stride);
+        Self { left, ..Self::reading(a.start, 0, a.count, target, panels) }
+    }
+
+    /// As many rows again as `count`, which are the first to read `len` elements from `start` on.
+    pub(crate) fn reading(start: *const f32, len: usize, count: usize, target: &Target, panels: usize) -> Self {
         let result = match target.residual.is_null() {
-            true => Span::following(target.out, a.count, target.stride),
-            false => Span::following(target.residual, a.count, target.residual_stride),
+            true => Span::following(target.out, count, target.stride),
+            false => Span::following(target.residual, count, target.residual_stride),
         };
-        Self { left: Span::following(a.start, a.count, a.stride), result, panels }
+        Self { left: Span { start: start.cast(), bytes: len * size_of::<f32>() }, result, panels }
     }
 
     /// The part to fetch while multiplying by one panel.
@@ -57,5 +64,10 @@ impl NextRows {
         let Self { left, result, panels } = *self;
         let for_left = (panels * left.bytes / (left.bytes + result.bytes).max(1)).max(1);
         if panel < for_left { left.share(panel, for_left) } else { result.share(panel - for_left, panels - for_left) }
+    }
+
+    /// What a lone panel has to fetch besides, during the second half of its rows.
+    pub(super) fn besides(&self) -> Option<Span> {
+        (self.panels == 1).then_some(self.result)
     }
 }

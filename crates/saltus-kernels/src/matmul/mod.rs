@@ -22,7 +22,7 @@ mod dots;
 mod driver;
 mod epilogue;
 pub(crate) mod int16;
-mod lookahead;
+pub(crate) mod lookahead;
 pub(crate) mod micro;
 pub(crate) mod operands;
 mod pack;
@@ -38,6 +38,7 @@ mod tests;
 mod tiles;
 mod woven;
 
+pub(crate) use driver::MAX_RESIDENT_WEIGHTS;
 pub use driver::{multiply, multiply_packed};
 pub use epilogue::{Combine, Epilogue, Output};
 pub(crate) use pack::pack_into;

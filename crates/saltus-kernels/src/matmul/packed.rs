@@ -3,9 +3,11 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::block::{Rows, Target, multiply_block};
+use super::block::{Rows, Target, multiply_converted};
 use super::converted::{Converter, Quick};
-use super::int16::Int16Matrix;
+use super::int16::{self, Int16Matrix};
+use super::lookahead::NextRows;
+use super::micro::Terms;
 use super::pack::Piece;
 use super::pairing::Pairing;
 use super::panels::{Format, PanelCut, Panels};
@@ -70,7 +72,12 @@ impl PackedMatrix {
     ///
     /// The exact matrix is kept too, for rows that hold NaN, infinity or outliers.
     #[must_use]
-    pub fn with_int16(mut self, cpu: Cpu) -> Self {
+    pub fn with_int16(self, cpu: Cpu) -> Self {
+        if int16::gains(cpu.isa, self.depth, self.panels().cut) { self.rounded(cpu) } else { self }
+    }
+
+    /// As [`PackedMatrix::with_int16`], even if rounding rows one by one would not pay. The set must gain from `i16`.
+    pub(crate) fn rounded(mut self, cpu: Cpu) -> Self {
         assert_eq!(cpu.isa, self.isa, "packed for another instruction set");
         self.rounded = Int16Matrix::new(cpu, &self.panels());
         if self.has_int16() { self.paired_if(cpu, cpu.isa.has_spare_adders()) } else { self }
@@ -79,8 +86,7 @@ impl PackedMatrix {
     /// Weaves a narrow matrix in the form that it has by now. Every segment of a left operand must then have an even
     /// length, or else how it is cut would change bits.
     pub(crate) fn woven(mut self) -> Self {
-        let rounded = self.rounded.as_ref().map(|rounded| rounded.panels(self.isa, self.depth));
-        self.woven = weave(&rounded.unwrap_or(self.panels()), self.columns);
+        self.woven = weave(&self.rounded_panels().unwrap_or(self.panels()), self.columns);
         self
     }
 
@@ -153,19 +159,25 @@ impl PackedMatrix {
         });
     }
 
-    /// As [`multiply_block`] over the whole depth, in the quickest form that the matrix has.
+    /// As [`multiply_converted`] over the whole depth, in the quickest form that the matrix has.
     ///
     /// Every call converts `a` anew, so a call should cover many columns. It ends where a panel or the matrix does.
     ///
     /// # Safety
-    /// As for [`multiply_block`].
-    pub(crate) unsafe fn multiply_block(&self, a: &Rows, columns: Range<usize>, target: &Target) {
+    /// As for [`multiply_converted`].
+    pub(crate) unsafe fn multiply_block(
+        &self,
+        a: &Rows,
+        columns: Range<usize>,
+        target: &Target,
+        next: Option<&NextRows>,
+    ) {
         assert_eq!(a.segments.len() * a.len, self.depth);
         // SAFETY: the caller's promise.
         unsafe {
             match self.quick(a, target) {
-                Some(quick) => Converter::new(&quick).multiply_block([0, 0], a, columns, target, None),
-                None => multiply_block(a, &self.panels(), columns, target),
+                Some(quick) => Converter::new(&quick).multiply_block([0, 0], a, columns, target, next),
+                None => multiply_converted(a, Terms::NONE, &self.panels(), columns, target, next),
             }
         }
     }
@@ -174,7 +186,7 @@ impl PackedMatrix {
     /// Gates cost little where rows are rounded anyway. If any is not, this writes nothing and returns false.
     ///
     /// # Safety
-    /// As for [`multiply_block`].
+    /// As for [`multiply_converted`].
     pub(crate) unsafe fn multiply_gated(
         &self,
         a: &Rows,
@@ -188,6 +200,28 @@ impl PackedMatrix {
         rounded.is_some_and(|quick| unsafe { Converter::new(&quick).multiply_gated(a, gates, columns, target) })
     }
 
+    /// As [`PackedMatrix::multiply_block`] for rows that are rounded already, with what a step of each is worth.
+    ///
+    /// # Safety
+    /// As for [`multiply_converted`].
+    pub(crate) unsafe fn multiply_rounded(
+        &self,
+        (words, scales): (&Rows, &[f32]),
+        columns: Range<usize>,
+        target: &Target,
+        next: Option<&NextRows>,
+    ) {
+        assert!(2 * words.segments.len() * words.len == self.depth && scales.len() >= words.count);
+        let (terms, panels) =
+            (Terms { scales: scales.as_ptr(), ..Terms::NONE }, self.rounded_panels().expect("a rounded matrix"));
+        // SAFETY: the caller's promise.
+        unsafe { multiply_converted(words, terms, &panels, columns, target, next) }
+    }
+
+    fn rounded_panels(&self) -> Option<Panels<'_>> {
+        Some(self.rounded.as_ref()?.panels(self.isa, self.depth).or_woven(self.woven.as_deref(), self.columns))
+    }
+
     /// Whether sums are paired, which makes large products about a quarter faster.
     pub fn is_paired(&self) -> bool {
         self.pairing.is_some()
@@ -196,9 +230,9 @@ impl PackedMatrix {
     /// The quicker form of the matrix, if it has one that suits such rows and such a target.
     pub(super) fn quick(&self, a: &Rows, target: &Target) -> Option<Quick<'_>> {
         let (exact, pairing) = (self.panels(), self.pairing.as_ref().filter(|_| target.can_hold_sums()));
-        let (panels, scaling) = match &self.rounded {
+        let (panels, scaling) = match self.rounded_panels() {
             _ if a.step != 1 => return None,
-            Some(rounded) => (rounded.panels(self.isa, self.depth).or_woven(self.woven.as_deref(), self.columns), None),
+            Some(rounded) => (rounded, None),
             None => (exact, pairing?.scaling.as_ref()),
         };
         Some(Quick { exact, panels: pairing.map_or(panels, |pairing| panels.paired(&pairing.corrections)), scaling })

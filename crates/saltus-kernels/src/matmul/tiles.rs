@@ -87,6 +87,8 @@ pub(super) fn woven_tiles(format: Format, vectors: usize) -> &'static [Tile] {
     unreachable!("only AVX-512 weaves, be it {vectors} vectors of {format:?}");
     #[cfg(target_arch = "x86_64")]
     match (format, vectors) {
+        (Format::Int16, 1) => woven!(true, Int16Pairs, 1, 1: 2, 8),
+        (Format::Int16, 2) => woven!(true, Int16Pairs, 2, 1: 2, 8),
         (Format::Int16, 3) => woven!(true, Int16Pairs, 3, 2: 2, 8),
         (Format::Int16, _) => woven!(true, Int16Pairs, 5, 3: 1, 5),
         (_, 1) => woven!(false, Floats, 1, 1: 2, 8),

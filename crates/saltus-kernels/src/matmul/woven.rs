@@ -5,7 +5,7 @@
 //! words in one broadcast, and the two sums are added at the end.
 
 use super::block::MAX_PASS_DEPTH;
-use super::panels::{Format, Panels};
+use super::panels::Panels;
 use crate::Buffer;
 use crate::simd::MAX_LANES;
 
@@ -20,7 +20,7 @@ pub(super) fn vectors(columns: usize) -> usize {
 /// The words of a matrix with these `columns`, woven, if that is quicker.
 pub(super) fn weave(b: &Panels, columns: usize) -> Option<Buffer<u32>> {
     let (panel, depth, width) = (b.panel(0, 0), b.depth(), vectors(columns) * MAX_LANES);
-    let has_tiles = matches!((panel.format, vectors(columns)), (Format::F32, 1 | 2) | (_, 3 | 5));
+    let has_tiles = matches!(vectors(columns), 1 | 2 | 3 | 5);
     if b.isa.lanes() < MAX_LANES
         || !has_tiles
         || !depth.is_multiple_of(2)

@@ -250,6 +250,20 @@ fn rounded_case() -> impl Strategy<Value = Case> {
     cases(prop::collection::vec(axis, 2), &[[1, 48, 24], [1, 51, 70]])
 }
 
+/// Layers whose blocks share a scale: along one axis, with small or strided windows along two, and along three.
+fn shared_scale_case() -> impl Strategy<Value = Case> {
+    let shapes = prop::sample::select(&[(1, 3, 1), (1, 7, 1), (1, 5, 2), (2, 2, 1), (2, 3, 2), (3, 2, 1)][..]);
+    let axes = (shapes, 1..4usize).prop_flat_map(|((rank, kernel, stride), dilation)| {
+        let (dilation, least) = (if rank == 1 { dilation } else { 1 }, [90, 9, 5][rank - 1] * stride);
+        let axis = ([-1..4isize, 0..4], least..least * [6, 3, 2][rank - 1]);
+        prop::collection::vec(
+            axis.prop_map(move |(pads, size)| (WindowAxis { kernel, stride, dilation, pads }, size)),
+            rank,
+        )
+    });
+    cases(axes, &[[1, 16, 8], [1, 18, 13], [1, 20, 24], [1, 32, 48]])
+}
+
 /// Two axes with the windows that sweeps know at compile time, and some near them.
 fn small_windows() -> impl Strategy<Value = Vec<(WindowAxis, usize)>> {
     let kernels = prop::sample::select(&[[3, 3], [3, 3], [1, 3], [5, 5], [4, 5], [7, 7], [5, 3], [2, 2]][..]);
@@ -391,6 +405,21 @@ proptest! {
     }
 
     #[test]
+    fn a_block_that_is_rounded_once_is_near_the_definition(
+        case in shared_scale_case(),
+        outlier in prop::sample::select(&[0.5, 0.5, f32::NAN, f32::INFINITY, -3e3, 1e30][..]),
+        place: prop::sample::Index,
+    ) {
+        let mut input = case.input();
+        input.data[input.layout.nth_position(place.index(input.layout.len()))] = outlier;
+        let case = Case { activation: Activation::Identity, ..case };
+        case.check_in(true, &input, |cpu, it, fused, output| {
+            assert!(cpu.isa == Isa::Avx2 || matches!(it.weights, Weights::Rounded(_)));
+            it.run(cpu, &case.window(), input.view(), fused, output);
+        });
+    }
+
+    #[test]
     fn rounded_winograd_is_near_the_definition(case in rounded_case()) {
         case.check_rounded(&case.input());
     }
@@ -404,6 +433,44 @@ proptest! {
         let mut input = case.input();
         input.data[input.layout.nth_position(place.index(input.layout.len()))] = outlier;
         Case { activation: Activation::Identity, ..case }.check_rounded(&input);
+    }
+}
+
+#[test]
+fn a_shared_scale_neither_overflows_nor_starves() {
+    let (window, len) = (Window::new(&[WindowAxis { kernel: 5, pads: [2, 2], ..WindowAxis::POINT }]), 150);
+    let mut weights = noise(8 * 32 * 5, 2);
+    weights[..32 * 5].fill(1.0);
+    weights.chunks_exact_mut(32 * 5).skip(1).for_each(|filter| filter[..5].fill(0.0));
+    // Each makes an element of its channel, its position and noise.
+    let inputs: [fn(usize, usize, f32) -> f32; 4] = [
+        |_, _, _| 7.0,
+        |_, at, noise| if at < 75 { noise * 1e-5 } else { noise },
+        |channel, _, noise| if channel == 0 { 1e5 } else { noise },
+        |_, at, noise| if at < 75 { 0.0 } else { noise },
+    ];
+    let sets = Isa::available().into_iter().filter(|&isa| rounded::suits(isa, &window, [32, 8]));
+    for (isa, make) in sets.flat_map(|isa| inputs.map(|make| (isa, make))) {
+        let (cpu, mut input) = (Cpu { isa, threads: 1 }, Tensor::random(&[1, 32, len], 0, 1));
+        input.data.iter_mut().enumerate().for_each(|(at, value)| *value = make(at % 32, at / 32, *value));
+        let mut output = Tensor::random(&[1, 8, len], 0, 3);
+        let mut expected = output.widened();
+        convolve_plain(cpu, &window, input.widened().view(), (&widened(&weights), None, 1), expected.view_mut());
+        let parameters =
+            Parameters { weights: View::contiguous(&weights, &[8, 32, 5]), bias: None, groups: 1, int16: true };
+        Convolution::new(cpu, &window, &parameters).run(
+            cpu,
+            &window,
+            input.view(),
+            &Fused::default(),
+            output.view_mut(),
+        );
+        for (got, expected) in output.data.chunks(8).zip(expected.data.chunks(8)) {
+            // The first output is the largest that inputs of their norm can give. The others ignore channel 0.
+            assert_close(&got[..1], &expected[..1], 1e-2);
+            let size = expected[1..].iter().fold(0.0, |size, value| value.abs().max(size));
+            assert!((1..8).all(|at| (f64::from(got[at]) - expected[at]).abs() <= 3e-3 * size), "{got:?} {expected:?}");
+        }
     }
 }
 

@@ -59,7 +59,7 @@ pub(super) fn may_win(isa: Isa, window: &Window, [inputs, outputs]: [usize; 2], 
     // Large filters are slow to transform, and as a matrix they have quicker forms: paired, or in `i16`.
     let largest = match (int16, window.0[2].stride > 1) {
         (true, true) => 0,
-        (true, false) if window.taps() <= 3 => 64 * 128,
+        (true, false) if window.taps() <= 3 => 64 * 96,
         (true, false) => 128 * 256,
         (false, true) if isa.has_spare_adders() => 128 * 256,
         (false, _) => usize::MAX,

@@ -6,8 +6,8 @@ use super::Worker;
 use crate::conv::image::Image;
 use crate::conv::winograd::transform::{Grid, SLICE};
 
-/// Larger images come from main memory, and repay being fetched ahead.
-const MAX_CACHED_ELEMENTS: usize = 3 << 20;
+/// Larger images fit no level 2 cache, and repay being fetched ahead.
+const MAX_CACHED_ELEMENTS: usize = 768 << 10;
 
 impl Worker<'_> {
     /// Lists the weights that follow `len` elements of each of `taps`: the next panel's, after the last pass.

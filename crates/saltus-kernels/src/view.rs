@@ -56,23 +56,39 @@ impl<T> Deref for ViewMut<'_, T> {
     }
 }
 
+/// Defines functions that replace a view's layout with what one of its methods gives, and tell whether that gave any.
+/// They are not generic, so that one copy serves all element types and callers.
+macro_rules! in_place {
+    ($($method:ident($($argument:ident: $type:ty),*);)*) => {$(
+        #[inline(never)]
+        fn $method(layout: &mut Cow<Layout>, $($argument: $type),*) -> bool {
+            Option::from(layout.$method($($argument),*)).map(|changed| *layout = Cow::Owned(changed)).is_some()
+        }
+    )*};
+}
+
+in_place! {
+    permute(axes: &[usize]);
+    swap_axes(a: usize, b: usize);
+    slice(axis: usize, start: usize, len: usize, step: usize);
+    select(axis: usize, index: usize);
+    reshape(shape: &[usize]);
+    broadcast(shape: &[usize]);
+}
+
 /// The ways to re-view elements that suit both kinds of view, since none of them repeats an element.
 macro_rules! rearrangements {
     () => {
-        fn relaid(self, layout: Layout) -> Self {
-            Self { base: self.base, layout: Cow::Owned(layout), borrow: PhantomData }
-        }
-
         /// See [`Layout::permute`].
-        pub fn permuted(self, axes: &[usize]) -> Self {
-            let layout = self.layout.permute(axes);
-            self.relaid(layout)
+        pub fn permuted(mut self, axes: &[usize]) -> Self {
+            permute(&mut self.layout, axes);
+            self
         }
 
         /// See [`Layout::swap_axes`].
-        pub fn swapped(self, a: usize, b: usize) -> Self {
-            let layout = self.layout.swap_axes(a, b);
-            self.relaid(layout)
+        pub fn swapped(mut self, a: usize, b: usize) -> Self {
+            swap_axes(&mut self.layout, a, b);
+            self
         }
 
         /// See [`Layout::narrow`].
@@ -81,22 +97,21 @@ macro_rules! rearrangements {
         }
 
         /// See [`Layout::slice`].
-        pub fn sliced(self, axis: usize, start: usize, len: usize, step: usize) -> Self {
+        pub fn sliced(mut self, axis: usize, start: usize, len: usize, step: usize) -> Self {
             assert!(step > 0);
-            let layout = self.layout.slice(axis, start, len, step);
-            self.relaid(layout)
+            slice(&mut self.layout, axis, start, len, step);
+            self
         }
 
         /// See [`Layout::select`].
-        pub fn selected(self, axis: usize, index: usize) -> Self {
-            let layout = self.layout.select(axis, index);
-            self.relaid(layout)
+        pub fn selected(mut self, axis: usize, index: usize) -> Self {
+            select(&mut self.layout, axis, index);
+            self
         }
 
         /// See [`Layout::reshape`].
-        pub fn reshaped(self, shape: &[usize]) -> Option<Self> {
-            let layout = self.layout.reshape(shape)?;
-            Some(self.relaid(layout))
+        pub fn reshaped(mut self, shape: &[usize]) -> Option<Self> {
+            reshape(&mut self.layout, shape).then_some(self)
         }
     };
 }
@@ -123,9 +138,8 @@ impl<'a, T> View<'a, T> {
     rearrangements!();
 
     /// See [`Layout::broadcast`].
-    pub fn broadcasted(self, shape: &[usize]) -> Option<Self> {
-        let layout = self.layout.broadcast(shape)?;
-        Some(self.relaid(layout))
+    pub fn broadcasted(mut self, shape: &[usize]) -> Option<Self> {
+        broadcast(&mut self.layout, shape).then_some(self)
     }
 
     /// The first element: the layout's offset is already applied.

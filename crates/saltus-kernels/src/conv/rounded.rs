@@ -166,6 +166,8 @@ impl Cover<'_> {
     /// Fills `words`, and returns what a step of them is worth, unless one scale does not suit all windows.
     #[inline(always)]
     unsafe fn round<S: Simd>(&self, s: S, window: &Window, squares: &mut [f32], words: &mut [u16]) -> Option<f32> {
+        // This spares compiling what no layer suits.
+        assert!(const { S::LANES >= 8 });
         let (channels, columns) = (self.input.channels, self.columns());
         let depth = channels * window.taps();
         // SAFETY: the caller's promise.
@@ -226,7 +228,7 @@ pub(super) unsafe fn with_rounded(
     input: &Image<f32>,
     window: &Window,
     block: &Block,
-    work: impl FnOnce(&Staged<f32>, &[f32]),
+    work: impl Fn(&Staged<f32>, &[f32]),
 ) -> bool {
     let first = [0, 1, 2].map(|axis| window.0[axis].position(block.first[axis + 1], 0));
     let sizes = [0, 1, 2].map(|axis| (block.sizes[axis + 1] - 1) * window.0[axis].stride + window.0[axis].extent());

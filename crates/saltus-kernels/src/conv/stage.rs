@@ -85,7 +85,19 @@ pub(crate) unsafe fn with_staged<T: Pod>(
     (window, groups): (&Window, usize),
     block: &Block,
     padding: T,
-    work: impl FnOnce(&Staged<T>),
+    mut work: impl FnMut(&Staged<T>),
+) {
+    // SAFETY: the caller's promise.
+    unsafe { stage(isa, input, (window, groups), block, padding, &mut work) }
+}
+
+unsafe fn stage<T: Pod>(
+    isa: Isa,
+    input: &Image<T>,
+    (window, groups): (&Window, usize),
+    block: &Block,
+    padding: T,
+    work: &mut dyn FnMut(&Staged<T>),
 ) {
     let along = |axis: usize| block.first[axis]..block.first[axis] + block.sizes[axis];
     let reaches = [0, 1, 2].map(|axis| Reach::new(&window.0[axis], along(axis + 1)));
@@ -170,7 +182,7 @@ fn describe<T>(
     steps: [[usize; 2]; 3],
     (window, groups): (&Window, usize),
     block: &Block,
-    work: impl FnOnce(&Staged<T>),
+    work: &mut dyn FnMut(&Staged<T>),
 ) {
     let distances = |kind: usize| [0, 1, 2].map(|axis| steps[axis][kind].wrapping_mul(source.strides[axis + 1]));
     let ([window_z, window_y, window_x], [tap_z, tap_y, tap_x]) = (distances(0), distances(1));

@@ -40,13 +40,9 @@ pub(crate) type CopyTile = unsafe fn(isa: Isa, source: Plane, target: Plane, row
 /// The copier for plain elements of `width` bytes, if that is the width of an integer.
 #[inline]
 pub(crate) fn copier(width: usize) -> Option<CopyTile> {
-    match width {
-        1 => Some(copy_tile::<1>),
-        2 => Some(copy_tile::<2>),
-        4 => Some(copy_tile::<4>),
-        8 => Some(copy_tile::<8>),
-        _ => None,
-    }
+    // A static keeps other crates from compiling copies of their own.
+    static COPIERS: [CopyTile; 4] = [copy_tile::<1>, copy_tile::<2>, copy_tile::<4>, copy_tile::<8>];
+    COPIERS.get(width.trailing_zeros() as usize).copied().filter(|_| width.is_power_of_two())
 }
 
 type Bytes<const WIDTH: usize> = MaybeUninit<[u8; WIDTH]>;

@@ -164,7 +164,10 @@ impl Dim {
 
     /// The quotient, rounded down. Dividing by zero gives an unknown.
     pub fn div_floor(&self, divisor: impl Into<Dim>) -> Dim {
-        let divisor = divisor.into();
+        self.quotient(divisor.into())
+    }
+
+    fn quotient(&self, divisor: Dim) -> Dim {
         if let (Some(dividend), Some(divisor)) = (self.known(), divisor.known()) {
             return floor_quotient(dividend, divisor).map_or_else(Self::unknown_integer, Dim::from);
         }

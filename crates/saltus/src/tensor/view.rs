@@ -79,6 +79,12 @@ macro_rules! common_methods {
                 self
             }
 
+            /// The axes in this order.
+            pub(crate) fn permuted(mut self, axes: &[usize]) -> Self {
+                self.layout = Cow::Owned(self.layout.permute(axes));
+                self
+            }
+
             /// Entry `index` of `axis`, without that axis.
             pub fn selected(mut self, axis: usize, index: usize) -> Self {
                 self.layout = Cow::Owned(self.layout.select(axis, index));
@@ -161,7 +167,16 @@ impl<'a> TensorView<'a> {
     fn cast_view<T: Element>(&self, reinterpret: bool) -> Result<View<'a, T>> {
         self.check::<T>(reinterpret)?;
         // SAFETY: the elements are in main memory, and are valid as `T`.
-        Ok(unsafe { View::from_raw(self.base.cast(), self.layout.clone()) })
+        Ok(unsafe { View::from_raw(self.base.cast(), self.shared_layout()) })
+    }
+
+    /// A clone that copies out of line, since nearly all layouts are borrowed and there are hundreds of callers.
+    #[inline]
+    fn shared_layout(&self) -> Cow<'a, Layout> {
+        match &self.layout {
+            Cow::Borrowed(layout) => Cow::Borrowed(layout),
+            Cow::Owned(layout) => Cow::Owned(Layout::new(layout.shape(), layout.strides(), layout.offset())),
+        }
     }
 
     /// The elements in row-major order, which they must lie in.

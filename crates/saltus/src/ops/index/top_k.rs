@@ -73,17 +73,19 @@ impl TopK {
         }
     }
 
-    fn select<T: Number + math::Number>(&self, call: &mut Call) -> Result<()> {
-        let (input, values, indices) = (call.input(0)?, call.output(0)?, call.output(1)?);
-        let axis = resolve_axis(self.axis, input.rank())?;
-        let (order, size, count) = (with_last(axis, input.rank()), input.shape()[axis], values.shape()[axis]);
-        let input = input.typed::<T>()?.permuted(&order).as_slice().expect("arranged in lines");
-        let values = values.typed::<T>()?.permuted(&order).into_slice().expect("arranged in lines");
-        let indices = indices.typed::<i64>()?.permuted(&order).into_slice().expect("arranged in lines");
-        let isa = call.cpu().isa;
+    /// The operands are in lines along their last axis.
+    fn select<T: Number + math::Number>(
+        &self,
+        cpu: Cpu,
+        input: &TensorView,
+        values: TensorMut,
+        indices: &mut [i64],
+    ) -> Result<()> {
+        let (size, count) = (input.shape()[input.rank() - 1], values.shape()[input.rank() - 1]);
+        let (input, values, isa) = (input.as_slice::<T>()?, values.into_slice::<T>()?, cpu.isa);
         let shortlist =
             |line: usize, candidates: &mut _| self.shortlist(isa, &input[line * size..][..size], count, candidates);
-        rank_lines(call.cpu().for_work(input.len() * 2), size, count, &shortlist, indices);
+        rank_lines(cpu.for_work(input.len() * 2), size, count, &shortlist, indices);
         for ((values, indices), line) in values.chunks_mut(count).zip(indices.chunks(count)).zip(input.chunks(size)) {
             values.iter_mut().zip(indices).for_each(|(value, &index)| *value = line[index as usize]);
         }
@@ -121,7 +123,11 @@ impl Kernel for TopK {
     }
 
     fn run(&self, call: &mut Call) -> Result<()> {
-        dispatch_number!(call.input(0)?.dtype(), T => self.select::<T>(call))
+        let (input, values, indices) = (call.input(0)?, call.output(0)?, call.output(1)?);
+        let order = with_last(resolve_axis(self.axis, input.rank())?, input.rank());
+        let (input, values, indices) =
+            (input.permuted(&order), values.permuted(&order), indices.permuted(&order).into_slice()?);
+        dispatch_number!(input.dtype(), T => self.select::<T>(call.cpu(), &input, values, indices))
     }
 }
 

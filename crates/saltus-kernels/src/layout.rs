@@ -157,10 +157,11 @@ impl Layout {
         if self.is_contiguous() {
             return false;
         }
-        let mut axes: SmallVec<[_; 6]> = self.axes().filter(|&(size, _)| size > 1).collect();
-        axes.sort_unstable_by_key(|&(_, stride)| stride);
+        let mut axes: SmallVec<[_; 6]> =
+            self.axes().filter(|&(size, _)| size > 1).map(|(size, stride)| (stride, size)).collect();
+        axes.sort_unstable();
         let mut reach = 0;
-        axes.iter().any(|&(size, stride)| {
+        axes.iter().any(|&(stride, size)| {
             let overlaps = stride <= reach;
             reach += (size - 1) * stride;
             overlaps
@@ -171,9 +172,10 @@ impl Layout {
     #[inline(never)]
     pub fn order(&self) -> Dims {
         let placed = |&axis: &usize| self.shape[axis] > 1 && self.strides[axis] != 0;
-        let mut by_stride: Dims = (0..self.rank()).filter(placed).collect();
-        by_stride.sort_by_key(|&axis| std::cmp::Reverse(self.strides[axis]));
-        let mut by_stride = by_stride.into_iter();
+        let largest_first = |axis: usize| (usize::MAX - self.strides[axis], axis);
+        let mut by_stride: SmallVec<[_; 6]> = (0..self.rank()).filter(placed).map(largest_first).collect();
+        by_stride.sort_unstable();
+        let mut by_stride = by_stride.iter().map(|&(_, axis)| axis);
         (0..self.rank()).map(|axis| if placed(&axis) { by_stride.next().unwrap_or(axis) } else { axis }).collect()
     }
 

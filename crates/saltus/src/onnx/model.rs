@@ -43,6 +43,13 @@ pub struct Metadata {
     pub weight_files: Vec<PathBuf>,
 }
 
+/// As `collect`, which would link a sort for each type of value.
+fn map_of<V>(entries: impl Iterator<Item = (String, V)>) -> BTreeMap<String, V> {
+    let mut map = BTreeMap::new();
+    map.extend(entries);
+    map
+}
+
 impl Metadata {
     fn of(model: &proto::Model, main: &proto::Graph, weight_files: Vec<PathBuf>) -> Self {
         use proto::text;
@@ -55,8 +62,8 @@ impl Metadata {
             graph_name: text(&main.name),
             graph_description: text(&main.doc_string),
             ir_version: model.ir_version,
-            opsets: model.opset_import.iter().map(|o| (proto::canonical_domain(&o.domain).into(), o.version)).collect(),
-            properties: model.metadata_props.iter().map(|entry| (text(&entry.key), text(&entry.value))).collect(),
+            opsets: map_of(model.opset_import.iter().map(|o| (proto::canonical_domain(&o.domain).into(), o.version))),
+            properties: map_of(model.metadata_props.iter().map(|entry| (text(&entry.key), text(&entry.value)))),
             weight_files,
         }
     }

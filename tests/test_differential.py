@@ -77,21 +77,28 @@ def test_rewrites_and_instruction_sets_keep_results(seed, monkeypatch, instructi
             np.testing.assert_array_equal(alone, together, f"{threads} threads")
 
 
-@pytest.mark.parametrize("seed", SEEDS[::10])
-def test_large_images_keep_results_in_strips_and_in_int16(seed):
-    """Small images are one strip, and too small for int16 Winograd convolution."""
-    builder = Builder(seed)
-    shape = ("batch", builder.pick(8, 24, 48, 64), "height", "width")
+SEPARABLE = (images.inverted_residual, images.squeeze_excite, images.block)
+IMAGE_CASES = {
+    "large": ({"height": 90, "width": 131}, SEPARABLE),
+    "wide": ({"height": 11, "width": 900}, SEPARABLE),
+    "small": ({"height": 29, "width": 28}, SEPARABLE),
+    "forked": ({"height": 75, "width": 500}, (images.forked_stem,)),
+    "spread": ({"height": 47, "width": 61}, (images.spread, images.spread)),
+    "sound": ({"width": 3001}, (images.block, images.block)),
+}
+
+
+@pytest.mark.parametrize("case", IMAGE_CASES)
+@pytest.mark.parametrize("seed", SEEDS[::30])
+def test_images_keep_results_in_strips_and_in_int16(seed, case):
+    """The random graphs' images are too small for strips, and for most that is particular to int16."""
+    builder, (sizes, motifs) = Builder(seed), IMAGE_CASES[case]
+    shape = ("batch", builder.pick(8, 24, 48, 64), *sizes)
     builder.pool.append(Value(builder.input(shape), shape))
-    is_forked = builder.chance(0.25)
-    for motif in (
-        (images.forked_stem,) if is_forked else (images.inverted_residual, images.squeeze_excite, images.block)
-    ):
+    for motif in motifs:
         builder.pool.append(motif(builder, builder.pool[-1]))
-    feed = builder.feed(
-        {"batch": builder.pick(1, 2), "height": builder.pick(75, 96), "width": 500 if is_forked else 131}
-    )
-    model = builder.model({}).SerializeToString()
+    feed = builder.feed({"batch": builder.pick(1, 2), **sizes})
+    model = builder.model(sizes if case == "small" else {}).SerializeToString()
     expected = session(model, rewrites=False).run(None, feed)
     for precision, tolerance in (("full", builder.tolerance), ("fast", 3e-3)):
         got = session(model, precision=precision).run(None, feed)

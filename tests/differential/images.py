@@ -121,6 +121,14 @@ def enlarged(b, x):
     return Value(name, (x.shape[0], channels, *spatial))
 
 
+def spread(b, x):
+    """A transposed convolution whose windows lie side by side."""
+    channels, stride = b.pick(1, 8, 24), b.pick(2, 3)
+    weights = b.weights(x.shape[1], channels, stride, stride, fan_in=x.shape[1])
+    name = b.op("ConvTranspose", x, weights, b.weights(channels), strides=[stride] * 2)
+    return common.activation(b, Value(name, (x.shape[0], channels, *(f"{size}*{stride}" for size in x.shape[2:]))))
+
+
 def quantised(b, x):
     """A convolution, and perhaps more, between QuantizeLinear and DequantizeLinear pairs."""
     b.tolerance = 0.05

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use super::window::Window;
 use super::winograd::RoundedFactors;
 use crate::copy::copy;
 use crate::matmul::panels::{PanelCut, Panels};
@@ -20,7 +21,8 @@ pub(super) struct Filters {
     taps: usize,
     inputs: usize,
     outputs: usize,
-    data: Buffer<f32>,
+    /// That of the first group, followed by the others.
+    pub matrix: PackedMatrix,
     /// Whether there is no infinity and no NaN.
     pub is_finite: bool,
     /// For Winograd convolution in `i16`, of a single group.
@@ -31,8 +33,8 @@ impl Filters {
     /// Packs row-major weights of the shape `[groups, outputs, inputs, taps]`.
     pub fn new(cpu: Cpu, weights: &[f32], [groups, outputs, inputs, taps]: [usize; 4]) -> Self {
         let (cut, depth) = (PanelCut::new(cpu.isa, outputs), taps * inputs);
-        let data = Buffer::<f32>::lasting(groups * depth * cut.padded);
-        let (target, is_finite) = (SharedPtr(data.start()), AtomicBool::new(true));
+        let data = Buffer::<u8>::lasting(groups * depth * cut.padded * size_of::<f32>());
+        let (target, is_finite) = (SharedPtr(data.start().cast::<f32>()), AtomicBool::new(true));
         let source = View::contiguous(weights, &[groups, outputs, depth]).swapped(1, 2);
         let pieces = inputs.div_ceil(TASK_INPUTS);
         cpu.for_work(weights.len()).for_each(groups * cut.count() * pieces, |task| {
@@ -54,12 +56,21 @@ impl Filters {
                 }
             });
         });
-        Self { isa: cpu.isa, taps, inputs, outputs, data, is_finite: is_finite.into_inner(), rounded: None }
+        let matrix = PackedMatrix::from_panels(cpu.isa, data, depth, outputs);
+        Self { isa: cpu.isa, taps, inputs, outputs, matrix, is_finite: is_finite.into_inner(), rounded: None }
+    }
+
+    /// Adds a form in `i16` to the filters of a single group: for Winograd's algorithm, or else as a matrix.
+    pub fn with_int16(self, cpu: Cpu, window: &Window) -> Self {
+        match RoundedFactors::new(cpu, window, self.group(0), [self.inputs, self.outputs]) {
+            None => Self { matrix: self.matrix.with_int16(cpu), ..self },
+            rounded => Self { rounded, ..self },
+        }
     }
 
     pub fn group(&self, group: usize) -> GroupFilters<'_> {
         let len = Panels::packed_len(self.isa, self.taps * self.inputs, self.outputs);
-        GroupFilters { all: self, data: &self.data[group * len..][..len] }
+        GroupFilters { all: self, data: &self.matrix.floats()[group * len..][..len] }
     }
 }
 

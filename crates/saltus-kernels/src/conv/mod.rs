@@ -9,6 +9,7 @@
 //! | one tap | the matrix product itself |
 //! | one, two or four channels in each group | `depthwise`: vectors along the channels |
 //! | at most four outputs | `narrow`: dot products |
+//! | overlapping, with few outputs, in `i16` | `direct`, on an input that is `rounded` a block at a time |
 //! | 2 to 7 taps a side, with enough channels and pixels | `winograd` |
 //! | any other | `direct`: a matrix product whose rows are read from the image |
 //!
@@ -129,12 +130,9 @@ impl Convolution {
             .filter(PackedMatrix::has_int16)
         {
             Weights::Rounded(matrix.woven())
-        } else if groups > 1 || winograd::may_win(cpu.isa, window, [group_inputs, outputs], int16) {
-            let mut filters = Filters::new(cpu, elements, [groups, outputs / groups, group_inputs, taps]);
-            if int16 && groups == 1 {
-                filters.rounded = winograd::RoundedFactors::new(cpu, window, filters.group(0), [group_inputs, outputs]);
-            }
-            Weights::Filters(filters)
+        } else if groups > 1 || winograd::may_win(cpu.isa, window, [group_inputs, outputs]) {
+            let filters = Filters::new(cpu, elements, [groups, outputs / groups, group_inputs, taps]);
+            Weights::Filters(if int16 && groups == 1 { filters.with_int16(cpu, window) } else { filters })
         } else {
             let matrix = filters::matrix(cpu, elements, [outputs, group_inputs, taps]);
             let matrix = if int16 { matrix.with_int16(cpu) } else { matrix };
@@ -197,6 +195,7 @@ impl Convolution {
                             if groups >= cpu.threads { (cpu, cpu.single()) } else { (cpu.single(), cpu) };
                         outer.for_each(groups, |it| plan.run(inner, &job.group(it, groups), filters.group(it)));
                     }
+                    None if groups == 1 => direct::run(cpu, &job, 1, direct::Weights::Matrix(&filters.matrix)),
                     None => direct::run(cpu, &job, groups, direct::Weights::Filters(filters)),
                 }
             }

@@ -58,6 +58,28 @@ impl PackedMatrix {
             .paired_if(cpu, cpu.isa.has_spare_adders())
     }
 
+    /// A matrix of floats that starts `data`, laid out as [`PanelCut::ranges`] says. It has no quicker form yet.
+    pub(crate) fn from_panels(isa: Isa, data: Buffer<u8>, depth: usize, columns: usize) -> Self {
+        Self { isa, depth, columns, format: Format::F32, data, rounded: None, pairing: None, woven: None }
+    }
+
+    /// All that [`PackedMatrix::from_panels`] was given.
+    pub(crate) fn floats(&self) -> &[f32] {
+        bytemuck::cast_slice(&self.data)
+    }
+
+    /// What a row costs in vector multiply-adds, its rounding included.
+    pub(crate) fn row_cost(&self) -> usize {
+        let (lanes, vectors) = (self.isa.lanes(), self.columns.div_ceil(self.isa.lanes()));
+        let tenths = match (self.has_int16(), self.is_paired(), self.isa) {
+            (false, ..) => return self.depth * vectors,
+            (true, true, _) => 4,
+            (true, false, Isa::Avx2) => 6,
+            (true, false, _) => 5,
+        };
+        self.depth * vectors * tenths / 10 + 8 * self.depth.div_ceil(lanes) + 4 * vectors
+    }
+
     /// Pairs the sums of products where `wanted`, which takes AVX-512 with VNNI, and where the matrix suits that.
     pub(super) fn paired_if(mut self, cpu: Cpu, wanted: bool) -> Self {
         self.pairing = match &self.rounded {
@@ -98,7 +120,7 @@ impl PackedMatrix {
     fn pack_as(cpu: Cpu, parts: &[&dyn Stored], format: Format, depth: usize, columns: usize) -> Option<Self> {
         let cut = PanelCut::new(cpu.isa, columns);
         let data = Buffer::lasting(Panels::packed_bytes(cut, format, depth));
-        let packed = Self { isa: cpu.isa, depth, columns, format, data, rounded: None, pairing: None, woven: None };
+        let packed = Self { format, ..Self::from_panels(cpu.isa, data, depth, columns) };
         let (target, lossy) = (SharedPtr(packed.data.start()), AtomicBool::new(false));
         let task_rows = match parts[0].is_column_major() {
             true => depth.clamp(1, TASK_LEN / cut.width),

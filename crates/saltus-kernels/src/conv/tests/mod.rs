@@ -290,7 +290,7 @@ proptest! {
 
 
     #[test]
-    fn convolution_matches_its_definition(case in any_case(&[[1, 3, 20], [1, 17, 3], [1, 19, 1], [1, 33, 2], [1, 0, 2], [3, 2, 5], [2, 1, 2], [1, 2, 90]])) {
+    fn convolution_matches_its_definition(case in any_case(&[[1, 3, 20], [1, 17, 3], [1, 19, 1], [1, 33, 2], [1, 0, 2], [3, 0, 2], [3, 2, 5], [2, 1, 2], [1, 2, 90]])) {
         let input = case.input();
         case.check(&input, |cpu, it, fused, output| it.run(cpu, &case.window(), input.view(), fused, output));
     }
@@ -471,6 +471,24 @@ fn a_shared_scale_neither_overflows_nor_starves() {
             let size = expected[1..].iter().fold(0.0, |size, value| value.abs().max(size));
             assert!((1..8).all(|at| (f64::from(got[at]) - expected[at]).abs() <= 3e-3 * size), "{got:?} {expected:?}");
         }
+    }
+}
+
+#[test]
+fn a_rounded_matrix_gives_way_where_winograds_algorithm_saves_more() {
+    for (kernel, stride, len, is_direct) in [(5, 1, 700, false), (5, 1, 17, true), (3, 2, 700, true)] {
+        let axes = vec![(WindowAxis { kernel, stride, dilation: 1, pads: [2, 1] }, len)];
+        let (activation, combine) = (Activation::Relu, Some(Combine::AddBefore));
+        let case = Case { axes, batch: 1, groups: 1, channels: [96, 96], gap: 0, activation, combine };
+        let input = case.input();
+        case.check_in(true, &input, |cpu, it, fused, output| {
+            let Weights::Filters(filters) = &it.weights else { panic!("not packed as filters") };
+            let job = it.job(cpu, &case.window(), &input.view(), fused, &output);
+            let plan = winograd::Plan::choose(cpu.isa, &job, filters);
+            // Paired sums bring the two close.
+            assert!(filters.matrix.has_int16() && (plan.is_none() == is_direct || filters.matrix.is_paired()));
+            it.run(cpu, &case.window(), input.view(), fused, output);
+        });
     }
 }
 

@@ -55,17 +55,10 @@ const TILE_UNIT: usize = 6;
 const MIN_BAND_TILES: usize = 12;
 
 /// Whether the algorithm can beat a packed matrix on some image, given the numbers of inputs and outputs.
-pub(super) fn may_win(isa: Isa, window: &Window, [inputs, outputs]: [usize; 2], int16: bool) -> bool {
-    // Large filters are slow to transform, and as a matrix they have quicker forms: paired, or in `i16`.
-    let largest = match (int16, window.0[2].stride > 1) {
-        (true, true) => 0,
-        (true, false) if window.taps() <= 3 => 64 * 96,
-        (true, false) => 128 * 256,
-        (false, true) if isa.has_spare_adders() => 128 * 256,
-        (false, _) => usize::MAX,
-    };
-    int16 && rounded::algorithm(isa, window, [inputs, outputs]).is_some()
-        || inputs > MAX_PLANAR_CHANNELS && inputs * outputs <= largest && algorithms(isa, *window).next().is_some()
+pub(super) fn may_win(isa: Isa, window: &Window, [inputs, outputs]: [usize; 2]) -> bool {
+    // Stride 2 saves little, and large filters are slow to transform, while as a matrix they pair their sums.
+    let largest = if window.0[2].stride > 1 && isa.has_spare_adders() { 128 * 256 } else { usize::MAX };
+    inputs > MAX_PLANAR_CHANNELS && inputs * outputs <= largest && algorithms(isa, *window).next().is_some()
 }
 
 /// The tiles of a block, given its room in elements and its fewest tiles.
@@ -109,8 +102,7 @@ pub(super) struct Plan<'a> {
 impl<'a> Plan<'a> {
     /// The cheapest plan, unless direct convolution is cheaper still.
     pub fn choose(isa: Isa, job: &Job, filters: &'a Filters) -> Option<Self> {
-        let vectors = job.output.channels.div_ceil(isa.lanes());
-        let direct = (job.output.pixels() * vectors).saturating_mul(job.window.taps() * job.input.channels);
+        let direct = job.output.pixels().saturating_mul(filters.matrix.row_cost());
         if !filters.is_finite || job.output.pixels() < MIN_PIXELS {
             return None;
         }

@@ -36,7 +36,7 @@ pub(in crate::conv) struct RoundedFactors {
 }
 
 /// The algorithm that runs in `i16` for such a window and such numbers of inputs and outputs, if any does.
-pub(super) fn algorithm(isa: Isa, window: &Window, [inputs, outputs]: [usize; 2]) -> Option<([Scheme; 2], Transforms)> {
+fn algorithm(isa: Isa, window: &Window, [inputs, outputs]: [usize; 2]) -> Option<([Scheme; 2], Transforms)> {
     let side = if inputs * outputs <= MAX_FILTERS_OF_LARGE_TILES { 4 } else { 2 };
     let gains =
         int16::is_quicker(isa) && inputs >= MIN_INPUTS && outputs >= MIN_OUTPUTS && inputs * outputs <= MAX_FILTERS;

@@ -45,8 +45,8 @@ enum Layer<'a> {
 }
 
 enum PackedLayer {
-    Conv(PackedConv),
-    Spread(PackedTranspose),
+    Conv(Box<PackedConv>),
+    Spread(Box<PackedTranspose>),
 }
 
 impl Layer<'_> {
@@ -59,8 +59,8 @@ impl Layer<'_> {
 
     fn pack(self, cpu: Cpu, parameters: &Parameters) -> PackedLayer {
         match self {
-            Self::Conv(conv) => PackedLayer::Conv(PackedConv::new(conv, cpu, parameters)),
-            Self::Spread(conv) => PackedLayer::Spread(PackedTranspose::new(conv, cpu, parameters)),
+            Self::Conv(conv) => PackedLayer::Conv(PackedConv::new(conv, cpu, parameters).into()),
+            Self::Spread(conv) => PackedLayer::Spread(PackedTranspose::new(conv, cpu, parameters).into()),
         }
     }
 }

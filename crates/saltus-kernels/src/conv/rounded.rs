@@ -21,6 +21,8 @@ const MAX_OUTPUTS_OF_FEW_TAPS: usize = 64;
 const MIN_DEPTH: usize = 48;
 /// Samples with fewer outputs are better multiplied several at a time.
 const MIN_PIXELS: usize = 64;
+/// The distance between the pixels that a census takes.
+const CENSUS_STEP: usize = 11;
 /// A window that is not all zeros keeps at least this root mean square, or else others have starved it of bits.
 const MIN_ROUNDED_SIZE: f32 = 32.0;
 
@@ -72,9 +74,12 @@ impl Cover<'_> {
         (pixel[1] < self.input.sizes[1] && pixel[2] < self.input.sizes[2]).then(|| self.input.at(pixel).cast_const())
     }
 
-    /// Calls `visit` with each vector that the input has, and its place among the elements of the box.
+    /// Rounds the pixels that the input has into their places among the `words` of the box.
+    ///
+    /// # Safety
+    /// The words have a spare vector. A store spills zeros into it, or into padding or what is written later.
     #[inline(always)]
-    unsafe fn for_each_vector<S: Simd>(&self, s: S, mut visit: impl FnMut(usize, F32<S>)) {
+    unsafe fn write<S: Simd>(&self, s: S, factor: f32, words: *mut u16) {
         let (columns, channels, step) = (self.columns(), self.input.channels, self.input.strides[3]);
         let (pieces, len) = if step == channels { (1, columns.len() * channels) } else { (columns.len(), channels) };
         for row in 0..self.sizes[0] * self.sizes[1] {
@@ -86,22 +91,43 @@ impl Cover<'_> {
                 // SAFETY: the caller's promise, and reads are cut to the piece.
                 unsafe {
                     while at + S::LANES <= len {
-                        visit(first + at, s.read(source.add(at)));
+                        int16::round(s.read(source.add(at)), factor).write_low_16(words.add(first + at));
                         at += S::LANES;
                     }
                     if at < len {
-                        visit(first + at, s.read_partial(source.add(at), len - at));
+                        int16::round(s.read_partial(source.add(at), len - at), factor)
+                            .write_low_16(words.add(first + at));
                     }
                 }
             }
         }
     }
 
-    /// Writes each pixel's sum of squares. Returns the largest magnitude, and the sum of all magnitudes.
+    /// Whether some channels starve the others of bits. If they did so in only a part of the box, the windows elsewhere
+    /// would be too small, so a sample of the pixels tells.
     #[inline(always)]
-    unsafe fn measure<S: Simd>(&self, s: S, squares: &mut [f32]) -> [f32; 2] {
+    unsafe fn has_starved_channels<S: Simd>(&self, s: S, factor: f32) -> bool {
+        let (mut census, channels, len) = (Census::new(s), self.input.channels, self.columns().len());
+        for row in 0..self.sizes[0] * self.sizes[1] {
+            let Some(start) = self.row(row) else { continue };
+            for column in (row % CENSUS_STEP.min(len.max(1))..len).step_by(CENSUS_STEP) {
+                for channel in (0..channels).step_by(S::LANES) {
+                    // SAFETY: the caller's promise, and the read is cut to the channels.
+                    let value = unsafe {
+                        s.read_partial(start.add(column * self.input.strides[3] + channel), channels - channel)
+                    };
+                    census.add(value * factor);
+                }
+            }
+        }
+        census.pooled(s).is_starved().any()
+    }
+
+    /// Writes each pixel's sum of squares, and returns the largest magnitude.
+    #[inline(always)]
+    unsafe fn measure<S: Simd>(&self, s: S, squares: &mut [f32]) -> f32 {
         let (columns, channels, step) = (self.columns(), self.input.channels, self.input.strides[3]);
-        let (mut largest, mut magnitudes) = ([s.zero(); 4], [s.zero(); 4]);
+        let mut largest = [s.zero(); 4];
         squares.fill(0.0);
         for row in 0..self.sizes[0] * self.sizes[1] {
             let Some(start) = self.row(row) else { continue };
@@ -119,7 +145,6 @@ impl Cover<'_> {
                             let value = unsafe { s.read_partial(pixels[r].add(channel), channels - channel) };
                             four[r] = value.mul_add(value, four[r]);
                             largest[r] = largest[r].max(value.abs());
-                            magnitudes[r] += value.abs();
                         }
                         channel += S::LANES;
                     }
@@ -130,10 +155,7 @@ impl Cover<'_> {
                     .store(&mut squares[row * self.sizes[2] + columns.start + first..]);
             }
         }
-        [
-            largest[0].max(largest[1]).max(largest[2].max(largest[3])).reduce_max(),
-            (magnitudes[0] + magnitudes[1] + magnitudes[2] + magnitudes[3]).reduce_sum(),
-        ]
+        largest[0].max(largest[1]).max(largest[2].max(largest[3])).reduce_max()
     }
 
     /// The least sum of `squares` over a window that is not zero, and the largest. Along a row, windows at any stride
@@ -171,7 +193,7 @@ impl Cover<'_> {
         let (channels, columns) = (self.input.channels, self.columns());
         let depth = channels * window.taps();
         // SAFETY: the caller's promise.
-        let [largest, magnitudes] = unsafe { self.measure(s, squares) };
+        let largest = unsafe { self.measure(s, squares) };
         let mut total = s.zero();
         for vector in squares.chunks_exact(S::LANES) {
             total += s.load(vector);
@@ -181,22 +203,9 @@ impl Cover<'_> {
         let (factor, scale) = int16::factor_and_scale(s.splat(0.5 * largest), s.splat(most), depth);
         let (factor, scale) = (factor.lanes()[0], scale.lanes()[0]);
         let is_quiet = least * factor * factor < MIN_ROUNDED_SIZE.powi(2) * depth as f32;
-        if !total.is_finite() || scale.is_nan() || is_quiet {
+        // SAFETY: the caller's promise.
+        if !total.is_finite() || scale.is_nan() || is_quiet || unsafe { self.has_starved_channels(s, factor) } {
             return None;
-        }
-        if int16::is_peaked(s.splat(magnitudes), s.splat(total), self.pixels() * channels).any() {
-            let mut census = Census::new(s);
-            // SAFETY: the caller's promise.
-            unsafe {
-                self.for_each_vector(
-                    s,
-                    #[inline(always)]
-                    |_, value| census.add(value * factor),
-                )
-            };
-            if census.pooled(s).is_starved().any() {
-                return None;
-            }
         }
         for (row, words) in
             words.chunks_exact_mut(self.sizes[2] * channels).enumerate().take(self.sizes[0] * self.sizes[1])
@@ -205,15 +214,8 @@ impl Cover<'_> {
             words[..filled.start * channels].fill(0);
             words[filled.end * channels..].fill(0);
         }
-        let target = words.as_mut_ptr();
-        // SAFETY: the caller's promise. A store spills only zeros, into padding or what is written later or the spare.
-        unsafe {
-            self.for_each_vector(
-                s,
-                #[inline(always)]
-                |at, value| int16::round(value, factor).write_low_16(target.add(at)),
-            )
-        };
+        // SAFETY: the caller's promise.
+        unsafe { self.write(s, factor, words.as_mut_ptr()) };
         Some(scale)
     }
 }

@@ -93,7 +93,7 @@ pub(crate) fn round<S: Simd>(value: F32<S>, factor: f32) -> I32<S> {
 
 /// Whether `len` elements have their energy in under a tenth of them. Only then do they need a [`Census`].
 #[inline(always)]
-pub(crate) fn is_peaked<S: Simd>(magnitudes: F32<S>, squares: F32<S>, len: usize) -> Mask<S> {
+pub(super) fn is_peaked<S: Simd>(magnitudes: F32<S>, squares: F32<S>, len: usize) -> Mask<S> {
     (magnitudes * magnitudes).lt(squares * (0.1 * len as f32))
 }
 

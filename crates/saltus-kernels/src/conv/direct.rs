@@ -186,13 +186,14 @@ unsafe fn multiply(
 fn next_block(job: &Job, block: &Block, matrix: &PackedMatrix, target: &Target) -> Option<NextRows> {
     let (input, axes) = (&job.input, job.window.0);
     let is_large = input.pixels() * input.channels > MAX_CACHED_INPUT && input.channel_stride == 1;
+    let skips_inputs = axes.iter().any(|axis| axis.stride > axis.kernel);
+    if !is_large || skips_inputs || matrix.depth() * matrix.columns() > MAX_RESIDENT_WEIGHTS {
+        return None;
+    }
     let mut last = block.place(block.sizes.map(|size| size - 1));
     for (position, axis) in last[1..].iter_mut().zip(axes) {
         *position = axis.position(*position, axis.kernel - 1) as usize;
     }
     let len = axes.iter().fold(block.pixels() * input.strides[3], |len, axis| len.saturating_mul(axis.stride));
-    let fits =
-        axes.iter().all(|axis| axis.stride <= axis.kernel) && matrix.depth() * matrix.columns() <= MAX_RESIDENT_WEIGHTS;
-    let panels = matrix.panels().cut.count();
-    (is_large && fits).then(|| NextRows::reading(input.at(last), len, block.pixels(), target, panels))
+    Some(NextRows::reading(input.at(last), len, block.pixels(), target, matrix.panels().cut.count()))
 }

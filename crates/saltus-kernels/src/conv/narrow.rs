@@ -86,7 +86,7 @@ unsafe fn dot_products<S: Simd>(
         if let (true, &[first, .., last], Some(&segment)) = (fetches, windows, staged.segments.last()) {
             // The processor does not foresee that the windows, which are read side by side, move on in one direction.
             let ahead = staged.start.wrapping_add(segment + staged.len + FETCHED_AHEAD);
-            for at in (first..last + (last - first) / S::LANES).step_by(16).take(staged.len) {
+            for at in (first..last + last.saturating_sub(first) / S::LANES).step_by(16).take(staged.len) {
                 prefetch_far(ahead.wrapping_add(at));
             }
         }

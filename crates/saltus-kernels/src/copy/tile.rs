@@ -107,8 +107,8 @@ unsafe fn copy_rows<const WIDTH: usize>(source: Plane, target: Plane, rows: usiz
             for row in (0..rows).map(opaque) {
                 let (from, to) = (source.at::<Bytes<WIDTH>>(row, 0), target.at::<Bytes<WIDTH>>(row, 0));
                 if bytes > 32 {
- fetch_later_row(to, columns, target.row_stride);
-}
+                    fetch_later_row(to, columns, target.row_stride);
+                }
                 // SAFETY: the range is within the row.
                 $(unsafe { to.cast::<u8>().add($offset).copy_from_nonoverlapping(from.cast::<u8>().add($offset), $len) };)*
             }

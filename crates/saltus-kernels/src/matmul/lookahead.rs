@@ -46,8 +46,8 @@ pub(crate) struct NextRows {
 impl NextRows {
     /// As many rows again as `a` has.
     pub(super) fn new(a: &Rows, target: &Target, panels: usize) -> Self {
-        let left = Span::following(a.start, a.count, a.stride);
-        Self { left, ..Self::reading(a.start, 0, a.count, target, panels) }
+        let len = a.count * a.stride;
+        Self::reading(a.start.wrapping_add(len), len, a.count, target, panels)
     }
 
     /// As many rows again as `count`, which are the first to read `len` elements from `start` on.

@@ -50,6 +50,13 @@ enum PackedLayer {
 }
 
 impl Layer<'_> {
+    fn flops(self, inputs: Facts, outputs: &[Fact]) -> u64 {
+        match self {
+            Self::Conv(conv) => conv.flops(inputs, outputs),
+            Self::Spread(conv) => conv.flops(inputs, outputs),
+        }
+    }
+
     fn groups(self) -> usize {
         match self {
             Self::Conv(conv) => conv.groups,
@@ -78,20 +85,23 @@ fn layers(links: &[ChainLink]) -> Vec<Layer<'_>> {
     found
 }
 
-/// What `links` make of `image`. The operations of each layer join `flops`.
-fn follow(links: &[ChainLink], image: &Fact, inputs: Facts, flops: &mut Vec<u64>) -> Result<Fact> {
+/// The inputs of layer `index`, which reads `image`.
+fn layer_inputs<'a>(inputs: Facts<'a>, index: usize, image: &'a Fact) -> [Option<&'a Fact>; 3] {
+    [Some(image), inputs.optional(weights_slot(index)), inputs.optional(weights_slot(index) + 1)]
+}
+
+/// What `links` make of `image`. The input and the result of each layer join `passed`.
+fn follow(links: &[ChainLink], image: &Fact, inputs: Facts, passed: &mut Vec<[Fact; 2]>) -> Result<Fact> {
     ensure!(!links.is_empty(), InvalidModel, "a chain needs a link");
-    let through = |op: &dyn Op, image: &Fact, flops: &mut Vec<u64>| {
-        let slot = weights_slot(flops.len());
-        let slots = [Some(image), inputs.optional(slot), inputs.optional(slot + 1)];
-        let mut results = op.infer(Facts(&slots))?;
-        flops.push(if results[0].len().is_some() { op.flops(Facts(&slots), &results) } else { 0 });
-        Ok(results.remove(0))
+    let through = |op: &dyn Op, image: &Fact, passed: &mut Vec<[Fact; 2]>| {
+        let result = op.infer(Facts(&layer_inputs(inputs, passed.len(), image)))?.remove(0);
+        passed.push([image.clone(), result.clone()]);
+        Ok(result)
     };
     links.iter().try_fold(image.clone(), |image, link| match link {
-        ChainLink::Conv(conv) => through(&Conv { residual: None, ..conv.clone() }, &image, flops),
+        ChainLink::Conv(conv) => through(&Conv { residual: None, ..conv.clone() }, &image, passed),
         ChainLink::Spread(conv) => {
-            let (weights, result) = (inputs.get(weights_slot(flops.len()))?.sizes(), through(conv, &image, flops)?);
+            let (weights, result) = (inputs.get(weights_slot(passed.len()))?.sizes(), through(conv, &image, passed)?);
             let tiles = weights.is_some_and(|sizes| sizes.get(2..).is_some_and(|kernel| conv.tiles(kernel)));
             ensure!(tiles, InvalidModel, "a chain cannot spread so");
             Ok(result)
@@ -101,7 +111,7 @@ fn follow(links: &[ChainLink], image: &Fact, inputs: Facts, flops: &mut Vec<u64>
             Ok(pool.infer(Facts(&[Some(&image)]))?.remove(0))
         }
         ChainLink::Fork(branches) => {
-            let parts: Vec<_> = branches.iter().map(|it| follow(it, &image, inputs, flops)).collect::<Result<_>>()?;
+            let parts: Vec<_> = branches.iter().map(|it| follow(it, &image, inputs, passed)).collect::<Result<_>>()?;
             Ok(Concat { axis: 1 }.infer(Facts(&parts.iter().map(Some).collect::<Vec<_>>()))?.remove(0))
         }
     })
@@ -136,9 +146,13 @@ impl Op for ConvChain {
     }
 
     fn flops(&self, inputs: Facts, _outputs: &[Fact]) -> u64 {
-        let mut flops = Vec::new();
-        _ = inputs.get(0).and_then(|image| follow(&self.links, image, inputs, &mut flops));
-        flops.iter().sum()
+        let mut passed = Vec::new();
+        _ = inputs.get(0).and_then(|image| follow(&self.links, image, inputs, &mut passed));
+        (layers(&self.links).into_iter().zip(passed).enumerate())
+            .map(|(index, (layer, [image, result]))| {
+                layer.flops(Facts(&layer_inputs(inputs, index, &image)), &[result])
+            })
+            .sum()
     }
 }
 
